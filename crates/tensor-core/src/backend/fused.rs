@@ -1,0 +1,237 @@
+//! Kernels that a backend may have. Where it declines, core composes the op from the primitives.
+
+#![allow(unused_variables, reason = "the defaults decline, and the names document the arguments")]
+
+use super::{View, ViewMut};
+use crate::Result;
+
+/// A kernel that declines has written nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    Done,
+    Declined,
+}
+
+/// A window that slides over depth, height and width. Ops with fewer dimensions have leading ones of size 1.
+///
+/// Along each, output `o` and tap `t` meet input `o * stride + t * dilation - padding[0]`, if that exists. The
+/// output's own sizes say how far the window goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub size: [usize; 3],
+    pub stride: [usize; 3],
+    pub dilation: [usize; 3],
+    /// Before and after.
+    pub padding: [[usize; 2]; 3],
+}
+
+/// Relates an input `[n, c_in, d, h, w]`, a weight `[c_out, c_in / groups, window.size..]` and an output
+/// `[n, c_out, d', h', w']`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Convolution {
+    pub window: Window,
+    pub groups: usize,
+}
+
+/// Layer norm, or RMS norm if not `centred`, of each row.
+#[derive(Clone, Copy)]
+pub struct RowNorm<'a> {
+    /// `[rows, length]`
+    pub input: View<'a>,
+    /// `[length]`
+    pub weight: Option<View<'a>>,
+    pub centred: bool,
+    pub eps: f64,
+}
+
+/// One value for each row or channel.
+pub struct NormStatistics<V> {
+    /// Zeros if the norm is not centred.
+    pub mean: V,
+    /// `1 / sqrt(variance + eps)`
+    pub inverse_deviation: V,
+}
+
+/// The gradients that are wanted. Those of weight and bias have the widened dtype.
+pub struct NormGradients<'a> {
+    pub input: Option<ViewMut<'a>>,
+    pub weight: Option<ViewMut<'a>>,
+    pub bias: Option<ViewMut<'a>>,
+}
+
+/// `softmax(scale * query @ key^T + mask) @ value`. A query that sees no key gives zeros, and has no gradient.
+///
+/// All views, outputs and gradients too, have unit stride along the last dimension and any stride along the others;
+/// the mask has any layout. Query head `h` uses key head `h / (heads / key_heads)`.
+#[derive(Clone, Copy)]
+pub struct Attention<'a> {
+    /// `[batch, heads, queries, width]`
+    pub query: View<'a>,
+    /// `[batch, key_heads, keys, width]`
+    pub key: View<'a>,
+    /// `[batch, key_heads, keys, value_width]`
+    pub value: View<'a>,
+    /// Broadcast to `[batch, heads, queries, keys]`: bool, where true is visible, or added in the query's dtype.
+    pub mask: Option<View<'a>>,
+    /// If given, query `i` sees only the keys `0..=i + causal_offset`.
+    pub causal_offset: Option<usize>,
+    pub scale: f64,
+}
+
+pub struct AttentionGradients<'a> {
+    pub query: ViewMut<'a>,
+    pub key: ViewMut<'a>,
+    pub value: ViewMut<'a>,
+}
+
+/// Attention aside, every view is contiguous. The views of a call have one float dtype, except that statistics are
+/// widened: `f32` for halves. `grad` is the gradient of the forward kernel's output. A backward kernel may be asked
+/// only if its forward kernel ran, and may still decline.
+pub trait FusedKernels {
+    /// Softmax, or its `log`, along the middle of `[outer, length, inner]`. A row of -inf gives NaN.
+    fn softmax(&self, input: View<'_>, log: bool, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn softmax_backward(&self, output: View<'_>, grad: View<'_>, log: bool, result: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// The statistics `max` and `ln(sum(exp(x - max)))` of each of `[rows, length]`, reading memory once. With one
+    /// `map` for the gradient, this is cross entropy.
+    fn softmax_statistics(&self, input: View<'_>, max: ViewMut<'_>, log_sum: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn row_norm(
+        &self,
+        norm: RowNorm<'_>,
+        bias: Option<View<'_>>,
+        output: ViewMut<'_>,
+        statistics: NormStatistics<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn row_norm_backward(
+        &self,
+        norm: RowNorm<'_>,
+        statistics: NormStatistics<View<'_>>,
+        grad: View<'_>,
+        gradients: NormGradients<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// The statistics of each channel of `[n, channels, positions]`; the variance is the population's. Batch norm
+    /// applies them with a `map`, which fuses with the activation after it.
+    fn channel_moments(&self, input: View<'_>, mean: ViewMut<'_>, variance: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// The gradients of batch norm in training, where the statistics depend on the input. `weight` is widened.
+    fn batch_norm_backward(
+        &self,
+        input: View<'_>,
+        weight: Option<View<'_>>,
+        statistics: NormStatistics<View<'_>>,
+        grad: View<'_>,
+        gradients: NormGradients<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// `bias` is `[c_out]`.
+    fn convolve(
+        &self,
+        convolution: &Convolution,
+        input: View<'_>,
+        weight: View<'_>,
+        bias: Option<View<'_>>,
+        output: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// The gradient of the input, which is also the transposed convolution; so it is asked on its own too.
+    fn convolve_backward_input(
+        &self,
+        convolution: &Convolution,
+        grad: View<'_>,
+        weight: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn convolve_backward_weight(
+        &self,
+        convolution: &Convolution,
+        input: View<'_>,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Pools `[planes, d, h, w]`. The first of equal values wins, and NaN beats any number. `winners`, if wanted, gets
+    /// the `i32` position of each within its plane. A window that meets no input gives -inf and position 0.
+    fn max_pool(
+        &self,
+        window: &Window,
+        input: View<'_>,
+        output: ViewMut<'_>,
+        winners: Option<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn max_pool_backward(
+        &self,
+        window: &Window,
+        winners: View<'_>,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Pools `[planes, d, h, w]`, without dilation. The divisor counts the taps that meet the input, and with
+    /// `count_padding` those that meet the padding; never those beyond the padding.
+    fn avg_pool(&self, window: &Window, count_padding: bool, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn avg_pool_backward(
+        &self,
+        window: &Window,
+        count_padding: bool,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// `output` is `[batch, heads, queries, value_width]`. `statistics`, wanted only before a backward pass, is a
+    /// contiguous `[batch, heads, queries, 2]` that is the backend's own to fill: a row's maximum and its sum, say.
+    fn attention(
+        &self,
+        attention: Attention<'_>,
+        output: ViewMut<'_>,
+        statistics: Option<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn attention_backward(
+        &self,
+        attention: Attention<'_>,
+        output: View<'_>,
+        statistics: View<'_>,
+        grad: View<'_>,
+        gradients: AttentionGradients<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+}

@@ -1,0 +1,83 @@
+//! The interface between core and the backends. It is internal to the workspace, and may change in any release.
+//!
+//! Core validates shapes, dtypes and devices, allocates the outputs, and then calls a kernel. A kernel may rely on
+//! this:
+//!
+//! - Every view lies within its buffer, and every buffer comes from this backend.
+//! - An output overlaps neither itself nor anything else, and has at least one element. Inputs have at least one
+//!   too, unless a method says otherwise.
+//! - A view may have any layout, unless a method says that it is contiguous. Even then its offset may not be 0.
+//! - An output holds stale values. A kernel writes every element of it, and nothing outside its layout.
+//!
+//! In return a kernel computes halves in `f32`, propagates NaN, wraps integers, and gives the same bits on every run
+//! and for every thread count.
+//!
+//! Values that have no answer (an index out of range, an integer divisor of 0) are the backend's to find. The CPU
+//! returns the error before it writes anything. A GPU skips the access, remembers [`Site::current`], and reports the
+//! fault from the next read or `synchronize`, through [`Site::blame`].
+
+#![allow(missing_docs, reason = "names suffice for most of this internal interface; contracts are documented")]
+
+mod factorize;
+mod fused;
+mod memory;
+mod philox;
+mod primitives;
+mod program;
+mod view;
+
+use std::any::Any;
+
+pub use factorize::{Factorization, Factorize, Factorizer};
+pub use fused::{
+    Attention, AttentionGradients, Convolution, FusedKernels, NormGradients, NormStatistics, Outcome, RowNorm, Window,
+};
+pub use memory::{Buffer, HostMemory, Memory, Usage};
+pub use philox::{Distribution, Draw, philox};
+pub use primitives::{Combine, Elementwise, Generate, Indexing, OutOfRange, Product, Products, ReduceOp, Reductions};
+pub use program::{BinaryOp, Class, Instruction, Program, Register, UnaryOp};
+pub use view::{View, ViewMut};
+
+use crate::DType;
+pub use crate::call::Site;
+pub use crate::error::{bail, ensure};
+pub use crate::layout::Layout;
+pub use crate::shape::{MAX_RANK, PerDim};
+
+/// A device's implementation. [`crate::Device::new`] wraps one.
+pub trait Backend:
+    Memory + Elementwise + Reductions + Indexing + Products + Generate + FusedKernels + Any + Send + Sync
+{
+    /// Such as `cpu` or `cuda:1`.
+    fn name(&self) -> &str;
+
+    /// Core refuses to make a tensor of a dtype that the device lacks.
+    fn supports(&self, _dtype: DType) -> bool {
+        true
+    }
+
+    fn factorizer(&self) -> Factorizer<'_>;
+}
+
+/// Evaluates `$body` with `$T` standing for the Rust type of `$dtype`, or for `$bool` if that is bool.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_element {
+    ($dtype:expr, bool as $bool:ty, $T:ident => $body:expr) => {
+        $crate::__with_element!(@arms $dtype, $T, $body,
+            Bool $bool, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64,
+            F16 $crate::f16, BF16 $crate::bf16, F32 f32, F64 f64)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $T = $type;
+                $body
+            })+
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("the crates pin each other's version, so every dtype is listed"),
+        }
+    };
+}
+
+pub use __with_element as with_element;

@@ -1,0 +1,177 @@
+//! Element types, and PyTorch's rules for mixing them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, bail};
+
+/// The type of a tensor's elements.
+///
+/// ```
+/// # use tensor_core::DType;
+/// assert_eq!("bf16".parse::<DType>()?, DType::BF16);
+/// assert_eq!(DType::U8.promote(DType::I8)?, DType::I16);
+/// # tensor_core::Result::Ok(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]
+#[non_exhaustive]
+pub enum DType {
+    /// One byte that holds 0 or 1.
+    Bool,
+    /// Unsigned, 8 bits.
+    U8,
+    /// Signed, 8 bits.
+    I8,
+    /// Unsigned, 16 bits.
+    U16,
+    /// Signed, 16 bits.
+    I16,
+    /// Unsigned, 32 bits.
+    U32,
+    /// Signed, 32 bits.
+    I32,
+    /// Unsigned, 64 bits.
+    U64,
+    /// Signed, 64 bits: the type of indices.
+    I64,
+    /// IEEE half precision, computed in `f32`.
+    F16,
+    /// The range of `f32` with 8 bits of precision, computed in `f32`.
+    BF16,
+    /// IEEE single precision: the default for floats.
+    F32,
+    /// IEEE double precision.
+    F64,
+}
+
+use DType::*;
+
+impl DType {
+    /// Every dtype.
+    pub const ALL: &[DType] = &[Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64];
+
+    /// The bytes that one element takes.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            Bool | U8 | I8 => 1,
+            U16 | I16 | F16 | BF16 => 2,
+            U32 | I32 | F32 => 4,
+            U64 | I64 | F64 => 8,
+        }
+    }
+
+    /// The name in lower case, such as `"f32"`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Bool => "bool",
+            U8 => "u8",
+            I8 => "i8",
+            U16 => "u16",
+            I16 => "i16",
+            U32 => "u32",
+            I32 => "i32",
+            U64 => "u64",
+            I64 => "i64",
+            F16 => "f16",
+            BF16 => "bf16",
+            F32 => "f32",
+            F64 => "f64",
+        }
+    }
+
+    /// Whether this is a floating-point type. Only those have gradients.
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, F16 | BF16 | F32 | F64)
+    }
+
+    /// Whether this is an integer type, which `bool` is not.
+    #[inline]
+    pub const fn is_integer(self) -> bool {
+        !self.is_float() && !matches!(self, Bool)
+    }
+
+    /// Whether values can be negative.
+    #[inline]
+    pub const fn is_signed(self) -> bool {
+        !matches!(self, Bool | U8 | U16 | U32 | U64)
+    }
+
+    /// The dtype that two tensors are combined in. `u64` and a signed integer have none.
+    #[inline]
+    pub fn promote(self, other: DType) -> Result<DType> {
+        if self == other {
+            return Ok(self);
+        }
+        if self.category() != other.category() {
+            return Ok(if self.category() > other.category() { self } else { other });
+        }
+        let (small, large) = if self.size() <= other.size() { (self, other) } else { (other, self) };
+        if self.is_float() {
+            return Ok(if small.size() == large.size() { F32 } else { large });
+        }
+        if small.is_signed() == large.is_signed() || (large.is_signed() && large.size() > small.size()) {
+            return Ok(large);
+        }
+        Ok(match large.size() {
+            1 => I16,
+            2 => I32,
+            4 => I64,
+            _ => bail!(DType, "no integer type holds both {self} and {other}"),
+        })
+    }
+
+    /// Bool, integer or float, in rising order.
+    #[inline]
+    pub(crate) const fn category(self) -> u8 {
+        if self.is_float() { 2 } else { self.is_integer() as u8 }
+    }
+
+    /// The dtype that intermediate results are kept in.
+    #[inline]
+    pub(crate) const fn widened(self) -> DType {
+        if matches!(self, F16 | BF16) { F32 } else { self }
+    }
+
+    /// The result of a function such as `exp`.
+    #[inline]
+    pub(crate) const fn floating(self) -> DType {
+        if self.is_float() { self } else { F32 }
+    }
+
+    /// The least and greatest value of an integer type or of bool.
+    pub(crate) const fn integer_range(self) -> (i128, i128) {
+        let bits = if matches!(self, Bool) { 1 } else { self.size() * 8 };
+        if self.is_signed() { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
+    }
+
+    /// The greatest finite value of a float type, and the gap between 1 and the next value.
+    pub(crate) fn float_limits(self) -> (f64, f64) {
+        match self {
+            F16 => (half::f16::MAX.into(), half::f16::EPSILON.into()),
+            BF16 => (half::bf16::MAX.into(), half::bf16::EPSILON.into()),
+            F32 => (f32::MAX.into(), f32::EPSILON.into()),
+            _ => (f64::MAX, f64::EPSILON),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<DType> {
+        let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.name() == name) else {
+            let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+            bail!(DType, "unknown dtype {name:?}; the dtypes are {}", names.join(", "))
+        };
+        Ok(dtype)
+    }
+}
