@@ -1,1 +1,10 @@
 //! The CPU backend.
+
+#![allow(dead_code)]
+
+mod backend;
+mod copy;
+mod memory;
+mod threads;
+
+use backend::Cpu;

@@ -1,0 +1,115 @@
+//! Buffers, scratch memory, and typed access to views.
+
+mod block;
+mod buffer;
+mod pool;
+
+pub(crate) use buffer::Pooled;
+use buffer::{Adopted, Tiny};
+use bytemuck::Pod;
+pub(crate) use pool::Pool;
+use tensor_core::Result;
+use tensor_core::backend::{Buffer, HostMemory, Memory, Usage, View, ViewMut};
+
+use crate::Cpu;
+
+/// The buffer of `view` as `T`s, from its offset to the buffer's end. `T` is the dtype's type, or any of that size.
+#[inline]
+pub(crate) fn elements<'a, T: Pod>(view: &View<'a>) -> &'a [T] {
+    debug_assert_eq!(size_of::<T>(), view.dtype.size());
+    let bytes = bytes(view.buffer);
+    &bytemuck::cast_slice(&bytes[..bytes.len() - bytes.len() % size_of::<T>()])[view.layout.offset()..]
+}
+
+/// As [`elements`].
+#[inline]
+pub(crate) fn elements_mut<'a, T: Pod>(view: &'a mut ViewMut<'_>) -> &'a mut [T] {
+    debug_assert_eq!(size_of::<T>(), view.dtype.size());
+    let bytes = bytes_mut(view.buffer);
+    let whole = bytes.len() - bytes.len() % size_of::<T>();
+    &mut bytemuck::cast_slice_mut(&mut bytes[..whole])[view.layout.offset()..]
+}
+
+/// Exactly the elements of a contiguous view.
+#[inline]
+pub(crate) fn contiguous<'a, T: Pod>(view: &View<'a>) -> &'a [T] {
+    debug_assert!(view.layout.is_contiguous());
+    &elements(view)[..view.layout.numel()]
+}
+
+/// As [`contiguous`].
+#[inline]
+pub(crate) fn contiguous_mut<'a, T: Pod>(view: &'a mut ViewMut<'_>) -> &'a mut [T] {
+    debug_assert!(view.layout.is_contiguous());
+    let length = view.layout.numel();
+    &mut elements_mut(view)[..length]
+}
+
+#[inline]
+pub(crate) fn bytes(buffer: &dyn Buffer) -> &[u8] {
+    buffer.host_bytes().expect("core passes a backend only its own buffers")
+}
+
+#[inline]
+pub(crate) fn bytes_mut(buffer: &mut dyn Buffer) -> &mut [u8] {
+    buffer.host_bytes_mut().expect("core copies a read-only buffer before it writes")
+}
+
+impl Cpu {
+    /// Working memory for a kernel or for one of its tasks. From a warm pool it costs a few tens of nanoseconds.
+    #[inline]
+    pub(crate) fn scratch<T: Pod>(&self, length: usize) -> Result<Pooled<T>> {
+        Pooled::new(&self.pool, length)
+    }
+
+    pub(crate) fn copy_bytes(&self, source: &[u8], target: &mut [u8]) {
+        const TASK_BYTES: usize = 128 << 10;
+        self.threads.for_each_chunk(target, TASK_BYTES, |task, chunk| {
+            chunk.copy_from_slice(&source[task * TASK_BYTES..][..chunk.len()]);
+        });
+    }
+}
+
+impl Memory for Cpu {
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
+        Ok(if bytes <= Tiny::<8>::CAPACITY {
+            Box::new(Tiny::<8>::new(bytes))
+        } else if bytes <= Tiny::<32>::CAPACITY {
+            Box::new(Tiny::<32>::new(bytes))
+        } else {
+            Box::new(self.scratch::<u8>(bytes)?)
+        })
+    }
+
+    fn adopt(&self, memory: Box<dyn HostMemory>) -> Result<Box<dyn Buffer>> {
+        // An empty slice need not be aligned, which typed access would object to.
+        if memory.bytes().is_empty() { self.allocate(0) } else { Ok(Box::new(Adopted::new(memory))) }
+    }
+
+    fn upload(&self, source: &[u8], target: &mut dyn Buffer) -> Result<()> {
+        self.copy_bytes(source, bytes_mut(target));
+        Ok(())
+    }
+
+    fn download(&self, source: &dyn Buffer, offset: usize, target: &mut [u8]) -> Result<()> {
+        self.copy_bytes(&bytes(source)[offset..], target);
+        Ok(())
+    }
+
+    fn copy(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+        crate::copy::copy(self, source, target);
+        Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn release_pool(&self) {
+        self.pool.release();
+    }
+
+    fn usage(&self) -> Usage {
+        self.pool.usage()
+    }
+}

@@ -1,0 +1,140 @@
+//! Parallel loops: how kernels reach the device's threads.
+//!
+//! A kernel splits its work into tasks by size alone, so that its result does not depend on the thread count. A task
+//! should take a few microseconds at least, and a loop of one task costs nothing.
+
+mod disjoint;
+mod team;
+
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+pub(crate) use disjoint::Disjoint;
+use team::Team;
+use tensor_core::{Error, Result};
+
+/// The calling thread and its workers, which start at the first loop that can use them.
+pub(crate) struct Threads {
+    count: usize,
+    team: OnceLock<Team>,
+}
+
+impl Threads {
+    pub fn new(count: usize) -> Threads {
+        Threads { count, team: OnceLock::new() }
+    }
+
+    /// For choices that change no bit of a result.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Runs `task(0..tasks)`. Each thread starts on its own consecutive share, so loops over the same data meet it in
+    /// the same cache. A loop inside a task, or beside another thread's loop, runs on the caller alone.
+    #[inline]
+    pub fn for_each(&self, tasks: usize, task: impl Fn(usize) + Sync) {
+        self.run(tasks, &task);
+    }
+
+    /// As [`Threads::for_each`]. All tasks run, and the error is that of the first one that failed.
+    pub fn try_for_each(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        let first = Mutex::new(None::<(usize, Error)>);
+        self.for_each(tasks, |index| {
+            if let Err(error) = task(index) {
+                let mut first = first.lock().unwrap_or_else(PoisonError::into_inner);
+                if first.as_ref().is_none_or(|&(earlier, _)| index < earlier) {
+                    *first = Some((index, error));
+                }
+            }
+        });
+        first.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Runs `task` on `0..length`, cut into ranges of `step`.
+    #[inline]
+    pub fn for_each_range(&self, length: usize, step: usize, task: impl Fn(Range<usize>) + Sync) {
+        self.for_each(length.div_ceil(step), |index| task(index * step..length.min((index + 1) * step)));
+    }
+
+    /// Runs `task(index, chunk)` on each of `data.chunks_mut(step)`.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub fn for_each_chunk<T: Send>(&self, data: &mut [T], step: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+        let (length, data) = (data.len(), Disjoint::new(data));
+        self.for_each(length.div_ceil(step), |index| {
+            // SAFETY: each index is run once, and the ranges of two indices do not meet.
+            task(index, unsafe { data.slice(index * step..length.min((index + 1) * step)) });
+        });
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        let shared = tasks > 1 && self.count > 1 && self.team.get_or_init(|| Team::new(self.count)).run(tasks, task);
+        if !shared {
+            (0..tasks).for_each(task);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::{Barrier, mpsc};
+    use std::time::Duration;
+
+    use tensor_core::backend::ensure;
+
+    use super::Threads;
+
+    fn assert_runs_each_task_once(threads: &Threads, tasks: usize) {
+        let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+        threads.for_each(tasks, |index| _ = runs[index].fetch_add(1, Relaxed));
+        assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
+    }
+
+    #[test]
+    fn every_task_runs_once_whoever_else_is_calling() {
+        let threads = Threads::new(3);
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..3000).for_each(|round| assert_runs_each_task_once(&threads, round % 40)));
+            }
+        });
+    }
+
+    #[test]
+    fn loops_nest() {
+        let threads = Threads::new(2);
+        threads.for_each(8, |_| assert_runs_each_task_once(&threads, 8));
+    }
+
+    #[test]
+    fn parked_workers_wake_up() {
+        let (done, finished) = mpsc::channel();
+        std::thread::spawn(move || {
+            let (threads, all_present) = (Threads::new(3), Barrier::new(3));
+            for _ in 0..3 {
+                threads.for_each(3, |_| _ = all_present.wait());
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            done.send(())
+        });
+        finished.recv_timeout(Duration::from_secs(120)).expect("three threads meet in one loop");
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_threads_live_on() {
+        let threads = Threads::new(2);
+        assert!(catch_unwind(AssertUnwindSafe(|| threads.for_each(64, |index| assert_ne!(index, 63)))).is_err());
+        assert_runs_each_task_once(&threads, 64);
+    }
+
+    #[test]
+    fn the_error_is_that_of_the_first_task_that_failed() {
+        let outcome = Threads::new(4).try_for_each(100, |index| {
+            ensure!(index < 17, Other, "task {index}");
+            Ok(())
+        });
+        assert_eq!(outcome.unwrap_err().to_string(), "task 17");
+    }
+}
