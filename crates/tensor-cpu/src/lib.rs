@@ -5,6 +5,8 @@
 mod backend;
 mod copy;
 mod memory;
+#[allow(unused_imports, unused_macros)]
+mod simd;
 mod threads;
 
 use backend::Cpu;

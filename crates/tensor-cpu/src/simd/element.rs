@@ -1,0 +1,170 @@
+//! The float dtypes, and the vectors that each is computed in.
+
+use std::fmt::Debug;
+use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub};
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use super::{Halves, MAX_LANES, Simd, Vector};
+
+/// The vector that elements of `T` are computed in.
+pub(crate) type VectorOf<T, S> = <<T as Float>::Real as Real>::Vector<S>;
+
+/// A float as it is stored: `f16`, `bf16`, `f32` or `f64`. Loads widen, and stores round to nearest.
+pub(crate) trait Float: Pod + Debug + Send + Sync {
+    type Real: Real;
+
+    fn widen(self) -> Self::Real;
+    fn narrow(value: Self::Real) -> Self;
+
+    /// As [`Vector::load`].
+    fn load<S: Simd>(source: &[Self]) -> VectorOf<Self, S>;
+    /// As [`Vector::store`].
+    fn store<S: Simd>(vector: VectorOf<Self, S>, target: &mut [Self]);
+
+    /// As [`Vector::load_partial`].
+    #[inline(always)]
+    fn load_partial<S: Simd>(source: &[Self]) -> VectorOf<Self, S> {
+        if source.len() >= VectorOf::<Self, S>::LANES {
+            return Self::load::<S>(source);
+        }
+        let mut lanes = [Self::zeroed(); MAX_LANES];
+        lanes[..source.len()].copy_from_slice(source);
+        Self::load::<S>(&lanes)
+    }
+
+    /// As [`Vector::store_partial`].
+    #[inline(always)]
+    fn store_partial<S: Simd>(vector: VectorOf<Self, S>, target: &mut [Self]) {
+        if target.len() >= VectorOf::<Self, S>::LANES {
+            return Self::store::<S>(vector, target);
+        }
+        let mut lanes = [Self::zeroed(); MAX_LANES];
+        Self::store::<S>(vector, &mut lanes);
+        target.copy_from_slice(&lanes[..target.len()]);
+    }
+}
+
+/// A float that is computed in: `f32` or `f64`.
+pub(crate) trait Real:
+    Float<Real = Self>
+    + PartialOrd
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + AddAssign
+    + MulAssign
+{
+    type Vector<S: Simd>: Vector<Scalar = Self>;
+
+    const ZERO: Self;
+    const ONE: Self;
+    const INFINITY: Self;
+    const NEG_INFINITY: Self;
+    /// 0, 1, 2, ...
+    const COUNTING: [Self; MAX_LANES];
+
+    fn from_f64(value: f64) -> Self;
+    fn to_f64(self) -> f64;
+    fn from_low_bits(bits: u64) -> Self;
+}
+
+macro_rules! real {
+    ($type:ident, $vector:ident) => {
+        impl Real for $type {
+            type Vector<S: Simd> = S::$vector;
+
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+            const INFINITY: Self = $type::INFINITY;
+            const NEG_INFINITY: Self = $type::NEG_INFINITY;
+            const COUNTING: [Self; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+            #[inline(always)]
+            fn from_f64(value: f64) -> Self {
+                value as _
+            }
+
+            #[inline(always)]
+            fn to_f64(self) -> f64 {
+                self.into()
+            }
+
+            #[inline(always)]
+            fn from_low_bits(bits: u64) -> Self {
+                Self::from_bits(bits as _)
+            }
+        }
+
+        impl Float for $type {
+            type Real = Self;
+
+            #[inline(always)]
+            fn widen(self) -> Self {
+                self
+            }
+
+            #[inline(always)]
+            fn narrow(value: Self) -> Self {
+                value
+            }
+
+            #[inline(always)]
+            fn load<S: Simd>(source: &[Self]) -> S::$vector {
+                Vector::load(source)
+            }
+
+            #[inline(always)]
+            fn store<S: Simd>(vector: S::$vector, target: &mut [Self]) {
+                vector.store(target);
+            }
+
+            #[inline(always)]
+            fn load_partial<S: Simd>(source: &[Self]) -> S::$vector {
+                Vector::load_partial(source)
+            }
+
+            #[inline(always)]
+            fn store_partial<S: Simd>(vector: S::$vector, target: &mut [Self]) {
+                vector.store_partial(target);
+            }
+        }
+    };
+}
+
+real!(f32, F32);
+real!(f64, F64);
+
+macro_rules! half {
+    ($type:ident, $load:ident, |$vector:ident, $target:ident| $store:expr) => {
+        impl Float for $type {
+            type Real = f32;
+
+            #[inline(always)]
+            fn widen(self) -> f32 {
+                self.to_f32()
+            }
+
+            #[inline(always)]
+            fn narrow(value: f32) -> Self {
+                Self::from_f32(value)
+            }
+
+            #[inline(always)]
+            fn load<S: Simd>(source: &[Self]) -> S::F32 {
+                Halves::$load(source)
+            }
+
+            #[inline(always)]
+            fn store<S: Simd>($vector: S::F32, $target: &mut [Self]) {
+                $store;
+            }
+        }
+    };
+}
+
+half!(f16, load_f16, |vector, target| vector.store_f16(target));
+half!(bf16, load_bf16, |vector, target| vector.round_to_bf16().store_truncated_bf16(target));
