@@ -8,6 +8,7 @@ use crate::threads::Threads;
 pub(crate) struct Cpu {
     pub threads: Threads,
     pub pool: Arc<Pool>,
+    pub isa: crate::simd::Isa,
     /// If false, every fused hook declines.
     pub fused: bool,
 }

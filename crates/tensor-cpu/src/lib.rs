@@ -4,6 +4,8 @@
 
 mod backend;
 mod copy;
+#[allow(unused_imports)]
+mod gemm;
 mod memory;
 #[allow(unused_imports, unused_macros)]
 mod simd;

@@ -21,6 +21,11 @@ impl<'a, T> Disjoint<'a, T> {
         Disjoint { start: data.as_mut_ptr(), length: data.len(), borrow: PhantomData }
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
     /// For writes that are not consecutive. They are bound by the same promise.
     #[inline]
     pub fn as_ptr(&self) -> *mut T {

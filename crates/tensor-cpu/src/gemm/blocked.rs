@@ -1,0 +1,194 @@
+//! General float products, cut into blocks that fit the caches.
+
+use tensor_core::Result;
+
+use super::batch::{Batch, Part};
+use super::{Bias, Matrix, MatrixMut, Panels, Tile, Update, convert, copied, even_step, multiply, pieces};
+use crate::Cpu;
+use crate::simd::{Float, Isa, Real};
+
+/// The most terms that are summed in one pass. It alone decides how a result is rounded.
+const DEPTH: usize = 384;
+/// A packed block of the right operand takes half of a small second-level cache.
+const RIGHT_BYTES: usize = 256 << 10;
+/// The most that a task keeps of an output which the tile kernel cannot write in place.
+const STAGE_BYTES: usize = 256 << 10;
+/// The rows of the left operand that are copied at a time, if it must be.
+const COPIED_ROWS: usize = 8 * Tile::ROWS;
+/// The fewest multiplications that pay for a task.
+const TASK_WORK: usize = 1 << 17;
+
+pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
+    let tile = Tile::of::<T::Real>(cpu.isa);
+    let [across, down] = [1, 0].map(|dim| batch.output_strides[dim] == 1);
+    let swap = cost(tile, batch.right.transposed(), batch.left.transposed(), down)
+        < cost(tile, batch.left, batch.right, across);
+    let batch = if swap { batch.transposed() } else { batch };
+    let plan = Plan::new(cpu, &batch);
+    batch.for_each_part(cpu, [plan.rows, plan.columns], plan.per_task, &|parts| {
+        let mut scratch = cpu.scratch(plan.scratch.iter().sum())?;
+        parts.for_each(|(part, ..)| plan.compute(part, &mut scratch));
+        Ok(())
+    })
+}
+
+/// An estimate of the time, in vector operations. It favours streaming the larger operand as the left one.
+fn cost<T: Float>(tile: Tile, left: Matrix<'_, T>, right: Matrix<'_, T>, dense_output: bool) -> usize {
+    let ([rows, depth], columns) = (left.shape, right.shape[1]);
+    let copying = |matrix: Matrix<'_, T>| match matrix.strides {
+        _ if matrix.has_dense_rows() => 4,
+        [1, _] => 8,
+        _ => 4 * tile.lanes,
+    };
+    let multiplying = rows.max(4) * depth * columns.next_multiple_of(tile.lanes).max(tile.lanes * 3 / 2);
+    let packing = depth * columns * copying(right);
+    let gathering = if left.has_dense_rows() { 0 } else { rows * depth * copying(left) * columns.div_ceil(256) };
+    let storing = if dense_output || columns == 1 { 0 } else { rows * columns * 10 };
+    multiplying + packing + gathering + storing
+}
+
+struct Plan<R> {
+    isa: Isa,
+    alpha: R,
+    beta: R,
+    /// The size of a block.
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    per_task: usize,
+    staged: bool,
+    packs_right: bool,
+    copies_left: bool,
+    /// The room for the right and left operands, the staged output and the bias.
+    scratch: [usize; 4],
+}
+
+impl<R: Real> Plan<R> {
+    fn new<T: Float<Real = R>>(cpu: &Cpu, batch: &Batch<'_, T>) -> Self {
+        let ([m, k, n], count, tile) = (batch.sizes(), batch.count(), Tile::of::<R>(cpu.isa));
+        let wide = size_of::<T>() == size_of::<R>();
+        let staged = !wide || (batch.output_strides[1] != 1 && n > 1);
+        let depth = even_step(k, DEPTH, 8).min(k);
+        let mut columns = even_step(n, (RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
+        let mut rows = even_step(m, if staged { STAGE_BYTES / size_of::<R>() / columns } else { m }, 2);
+
+        // Cut further until the threads can have equal shares. No bit of the result depends on this.
+        let work = count.saturating_mul(m * n).saturating_mul(k.max(8));
+        let threads = cpu.threads.count().min(work / TASK_WORK).max(1);
+        let blocks = |rows: usize, columns: usize| count * m.div_ceil(rows) * n.div_ceil(columns);
+        while blocks(rows, columns) < 8 * threads && blocks(rows, columns) % threads != 0 {
+            // More rows of blocks repeat the packing; more columns of blocks only read the left operand again.
+            if columns > tile.columns && (2 * columns > rows || n.div_ceil(columns) > 1) {
+                columns =
+                    n.div_ceil(n.div_ceil(columns) + 1).next_multiple_of(tile.columns).min(columns - tile.columns);
+            } else if rows > 2 * Tile::ROWS {
+                rows = m.div_ceil(m.div_ceil(rows) + 1).next_multiple_of(2).min(rows - 2);
+            } else {
+                break;
+            }
+        }
+        let blocks = blocks(rows, columns);
+        let per_task = if threads == 1 { blocks } else { (blocks / (16 * threads)).max(1) };
+
+        // Packing pays when the copy is read often, or lies much closer together than the original.
+        let compact = depth * batch.right.strides[0] * size_of::<R>() <= 16 << 10;
+        let packs_right = !(wide && batch.right.has_dense_rows() && n % tile.lanes == 0 && compact);
+        let copies_left = !wide || (!batch.left.has_dense_rows() && columns > 2 * tile.columns && m * k > 4096);
+        let scratch = [
+            if packs_right { Panels::<R>::packed_length(cpu.isa, [depth, columns]) } else { 0 },
+            if copies_left { COPIED_ROWS.min(rows) * padded::<R>(depth) } else { 0 },
+            if staged { rows * padded::<R>(columns) } else { 0 },
+            if batch.bias.is_some() { rows.max(columns) } else { 0 },
+        ]
+        .map(|length| length.next_multiple_of(16));
+        let (isa, alpha, beta) = (cpu.isa, R::from_f64(batch.alpha), R::from_f64(batch.beta));
+        Plan { isa, alpha, beta, rows, depth, columns, per_task, staged, packs_right, copies_left, scratch }
+    }
+
+    fn compute<T: Float<Real = R>>(&self, part: Part<'_, T>, scratch: &mut [R]) {
+        let Part { left, right, bias, mut output } = part;
+        let (operands, scratch) = scratch.split_at_mut(self.scratch[0] + self.scratch[1]);
+        let (stage, widened_bias) = scratch.split_at_mut(self.scratch[2]);
+        let (shape, stride) = (output.shape(), padded::<R>(output.shape()[1]));
+        if !self.staged
+            && let Some(mut output) = output.cast()
+        {
+            let update = self.update(bias, widened_bias, &mut output);
+            return self.accumulate(left, right, output, update, operands);
+        }
+        let mut staged = MatrixMut::row_major(stage, shape, stride);
+        if self.beta != R::ZERO {
+            for row in 0..shape[0] {
+                for (column, value) in staged.row(row).iter_mut().enumerate() {
+                    *value = output.at(row, column).widen();
+                }
+            }
+        }
+        let update = self.update(bias, widened_bias, &mut staged);
+        self.accumulate(left, right, staged, update, operands);
+        convert(self.isa, Matrix::row_major(stage, shape, stride), output);
+    }
+
+    /// The tile kernel adds a bias that varies along one dimension. Any other goes into `output` here.
+    fn update<'a, T: Float<Real = R>>(
+        &self,
+        bias: Option<Matrix<'_, T>>,
+        buffer: &'a mut [R],
+        output: &mut MatrixMut<'_, R>,
+    ) -> Update<'a, R> {
+        let update = Update { alpha: self.alpha, beta: self.beta, bias: Bias::None };
+        let Some(bias) = bias else { return update };
+        if bias.strides[0] == 0 || bias.shape[0] == 1 {
+            return Update { bias: Bias::PerColumn(copied(self.isa, bias.rows(0..1), buffer, 0).data), ..update };
+        }
+        if bias.strides[1] == 0 || bias.shape[1] == 1 {
+            return Update { bias: Bias::PerRow(copied(self.isa, bias.columns(0..1), buffer, 1).data), ..update };
+        }
+        if self.beta == R::ZERO {
+            convert(self.isa, bias, output.reborrow());
+        } else {
+            for row in 0..bias.shape[0] {
+                for (column, value) in output.row(row).iter_mut().enumerate() {
+                    *value = self.beta * *value + bias.at(row, column).widen();
+                }
+            }
+        }
+        Update { beta: R::ONE, ..update }
+    }
+
+    fn accumulate<T: Float<Real = R>>(
+        &self,
+        left: Matrix<'_, T>,
+        right: Matrix<'_, T>,
+        mut output: MatrixMut<'_, R>,
+        update: Update<'_, R>,
+        scratch: &mut [R],
+    ) {
+        let (right_buffer, left_buffer) = scratch.split_at_mut(self.scratch[0]);
+        for depth in pieces(0..left.shape[1], self.depth) {
+            let update = update.for_part(depth.start == 0);
+            let (left, right) = (left.columns(depth.clone()), right.rows(depth));
+            let panels = match right.cast() {
+                Some(right) if !self.packs_right => Panels::in_place(self.isa, right),
+                _ => Panels::pack(self.isa, right, right_buffer),
+            };
+            if let Some(left) = left.cast().filter(|_| !self.copies_left) {
+                multiply(self.isa, left, panels, output.reborrow(), update);
+                continue;
+            }
+            for rows in pieces(0..left.shape[0], COPIED_ROWS) {
+                let left = copied(self.isa, left.rows(rows.clone()), left_buffer, padded::<R>(self.depth));
+                let bias =
+                    if let Bias::PerRow(bias) = update.bias { Bias::PerRow(&bias[rows.clone()]) } else { update.bias };
+                multiply(self.isa, left, panels, output.rows(rows), Update { bias, ..update });
+            }
+        }
+    }
+}
+
+/// A row stride of an odd number of cache lines, which spreads a column over all sets of a cache.
+#[inline]
+pub(crate) fn padded<R>(length: usize) -> usize {
+    let line = 64 / size_of::<R>();
+    (length.div_ceil(line) | 1) * line
+}

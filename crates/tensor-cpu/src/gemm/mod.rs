@@ -1,0 +1,57 @@
+//! Matrix products, and the building blocks that convolution and attention share with them.
+
+mod batch;
+mod blocked;
+mod convert;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod integer;
+mod matrix;
+mod panels;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod thin;
+mod tile;
+
+use std::num::Wrapping;
+
+use batch::Batch;
+pub(crate) use blocked::padded;
+pub(crate) use convert::{convert, copied, widened};
+use half::{bf16, f16};
+pub(crate) use matrix::{Matrix, MatrixMut, even_step, piece, pieces};
+pub(crate) use panels::Panels;
+pub(crate) use stream::{add_rows, dot_rows};
+use tensor_core::backend::{Product, Products, ViewMut};
+use tensor_core::{DType, Result};
+pub(crate) use tile::{Bias, Tile, Update, multiply};
+
+use crate::Cpu;
+use crate::simd::Float;
+
+impl Products for Cpu {
+    fn matmul(&self, product: Product<'_>, mut output: ViewMut<'_>) -> Result<()> {
+        let output = &mut output;
+        match (output.dtype, output.dtype.size()) {
+            (DType::F16, _) => floats::<f16>(self, Batch::new(product, output)),
+            (DType::BF16, _) => floats::<bf16>(self, Batch::new(product, output)),
+            (DType::F32, _) => floats::<f32>(self, Batch::new(product, output)),
+            (DType::F64, _) => floats::<f64>(self, Batch::new(product, output)),
+            (_, 1) => integer::run::<Wrapping<u8>>(self, Batch::new(product, output)),
+            (_, 2) => integer::run::<Wrapping<u16>>(self, Batch::new(product, output)),
+            (_, 4) => integer::run::<Wrapping<u32>>(self, Batch::new(product, output)),
+            _ => integer::run::<Wrapping<u64>>(self, Batch::new(product, output)),
+        }
+    }
+}
+
+fn floats<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
+    if thin::suits(batch.left, batch.right) {
+        thin::run(cpu, batch)
+    } else if thin::suits(batch.right.transposed(), batch.left.transposed()) {
+        thin::run(cpu, batch.transposed())
+    } else {
+        blocked::run(cpu, batch)
+    }
+}

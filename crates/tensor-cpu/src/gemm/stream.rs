@@ -1,0 +1,106 @@
+//! Products of one vector with a matrix that is read once, in the order of memory, and widened on the way.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use super::Matrix;
+use crate::simd::{Float, Isa, Simd, Vector, VectorOf, dispatch, prefetch};
+
+/// The rows that are read side by side. Meanwhile the next so many are fetched.
+pub(crate) const STREAMS: usize = 4;
+
+/// `sums[i] = matrix[i] . vector`, for a matrix with dense rows.
+pub(crate) fn dot_rows<T: Float>(isa: Isa, matrix: Matrix<'_, T>, vector: &[T::Real], sums: &mut [T::Real]) {
+    assert!(matrix.has_dense_rows() && matrix.shape == [sums.len(), vector.len()]);
+    dispatch!(isa, S => dots::<T, S>(matrix, vector, sums));
+}
+
+/// `sums += weights[i] * matrix[i]` for each `i`, for a matrix with dense rows.
+pub(crate) fn add_rows<T: Float>(isa: Isa, matrix: Matrix<'_, T>, weights: &[T::Real], sums: &mut [T::Real]) {
+    assert!(matrix.has_dense_rows() && matrix.shape == [weights.len(), sums.len()]);
+    dispatch!(isa, S => {
+        let (groups, rest) = weights.as_chunks::<STREAMS>();
+        for (index, weights) in groups.iter().enumerate() {
+            add::<T, S, STREAMS>(matrix.shifted(index * STREAMS * matrix.strides[0]), *weights, sums);
+        }
+        for (index, &weight) in rest.iter().enumerate() {
+            add::<T, S, 1>(matrix.shifted((groups.len() * STREAMS + index) * matrix.strides[0]), [weight], sums);
+        }
+    });
+}
+
+/// The vector at `row[at..]`.
+///
+/// # Safety
+///
+/// It must lie within `row`.
+#[inline(always)]
+unsafe fn load<T: Float, S: Simd>(row: &[T], at: usize) -> VectorOf<T, S> {
+    // SAFETY: the caller's promise.
+    T::load::<S>(unsafe { slice::from_raw_parts(row.as_ptr().add(at), VectorOf::<T, S>::LANES) })
+}
+
+#[inline(always)]
+fn dots<T: Float, S: Simd>(matrix: Matrix<'_, T>, vector: &[T::Real], sums: &mut [T::Real]) {
+    let (lanes, ahead) = (VectorOf::<T, S>::LANES, STREAMS * matrix.strides[0]);
+    let whole = vector.len() - vector.len() % (2 * lanes);
+    for (group, sums) in sums.chunks_mut(STREAMS).enumerate() {
+        // A last group with fewer rows repeats one.
+        let mut rows = [&matrix.data[..0]; STREAMS];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = matrix.row(group * STREAMS + index.min(sums.len() - 1));
+        }
+        let mut totals = [[VectorOf::<T, S>::zero(); 2]; STREAMS];
+        for at in (0..whole).step_by(2 * lanes) {
+            for (row, totals) in rows.iter().zip(&mut totals) {
+                prefetch(row.as_ptr().wrapping_add(at + ahead));
+                for (half, total) in totals.iter_mut().enumerate() {
+                    let at = at + half * lanes;
+                    // SAFETY: the rows are as long as `vector`, and `at + lanes` is at most `whole`.
+                    *total = unsafe { load::<T, S>(row, at).mul_add(load::<T::Real, S>(vector, at), *total) };
+                }
+            }
+        }
+        for at in (whole..vector.len()).step_by(lanes) {
+            for (row, totals) in rows.iter().zip(&mut totals) {
+                totals[0] = T::load_partial::<S>(&row[at..]).mul_add(Vector::load_partial(&vector[at..]), totals[0]);
+            }
+        }
+        for (index, [even, odd]) in totals.into_iter().enumerate() {
+            if let Some(sum) = sums.get_mut(index) {
+                *sum = (even + odd).reduce_sum();
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add<T: Float, S: Simd, const ROWS: usize>(matrix: Matrix<'_, T>, weights: [T::Real; ROWS], sums: &mut [T::Real]) {
+    let (lanes, ahead) = (VectorOf::<T, S>::LANES, STREAMS * matrix.strides[0]);
+    let whole = sums.len() - sums.len() % (2 * lanes);
+    let mut rows = [(&matrix.data[..0], VectorOf::<T, S>::zero()); ROWS];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = (matrix.row(index), Vector::splat(weights[index]));
+    }
+    for (index, sums) in sums[..whole].chunks_exact_mut(2 * lanes).enumerate() {
+        let at = index * 2 * lanes;
+        let mut totals = [VectorOf::<T, S>::load(sums), Vector::load(&sums[lanes..])];
+        for (row, weight) in rows {
+            prefetch(row.as_ptr().wrapping_add(at + ahead));
+            for (half, total) in totals.iter_mut().enumerate() {
+                // SAFETY: the rows are as long as `sums`, and the vector ends at `whole` or before.
+                *total = unsafe { load::<T, S>(row, at + half * lanes) }.mul_add(weight, *total);
+            }
+        }
+        totals[0].store(sums);
+        totals[1].store(&mut sums[lanes..]);
+    }
+    for at in (whole..sums.len()).step_by(lanes) {
+        let mut total = VectorOf::<T, S>::load_partial(&sums[at..]);
+        for (row, weight) in rows {
+            total = T::load_partial::<S>(&row[at..]).mul_add(weight, total);
+        }
+        total.store_partial(&mut sums[at..]);
+    }
+}

@@ -1,0 +1,107 @@
+//! Products of every layout, against `matrixmultiply` in `f64`.
+
+use tensor_core::DType::{self, *};
+use tensor_core::backend::{Layout, Product, Products};
+
+use super::fixture::{Dice, Operand, backends};
+use crate::Cpu;
+
+/// Each of `dims` before `kept`, by chance, repeats one element.
+fn broadcast_operand(cpu: &Cpu, dtype: DType, dims: &[usize], kept: usize, dice: &mut Dice) -> Operand {
+    let shrink = |(dim, &size): (usize, &usize)| if dim < kept && dice.below(2) == 0 { 1 } else { size };
+    let stored: Vec<_> = dims.iter().enumerate().map(shrink).collect();
+    let mut operand = Operand::random(cpu, dtype, dice.layout(&stored, false), dice);
+    operand.layout = operand.layout.broadcast_to(dims).unwrap();
+    operand
+}
+
+/// Draws the layouts, the values and the scaling.
+fn check(backends: &[[Cpu; 2]], dtype: DType, batch: &[usize], [m, k, n]: [usize; 3], dice: &mut Dice) {
+    let (cpu, dims) = (&backends[0][0], |last: [usize; 2]| [batch, &last].concat());
+    let left = broadcast_operand(cpu, dtype, &dims([m, k]), batch.len(), dice);
+    let right = broadcast_operand(cpu, dtype, &dims([k, n]), batch.len(), dice);
+    let bias = (dice.below(2) == 0).then(|| broadcast_operand(cpu, dtype, &dims([m, n]), usize::MAX, dice));
+    let previous = Operand::random(cpu, dtype, dice.layout(&dims([m, n]), false), dice);
+    let (alpha, beta) = (dice.pick(&[1.0, 1.0, -3.0]), dice.pick(&[0.0, 0.0, 1.0, 2.0]));
+
+    let (a, b, mut expected) = (left.values(), right.values(), previous.values());
+    for ((a, b), c) in a.chunks(m * k).zip(b.chunks(k * n)).zip(expected.chunks_mut(m * n)) {
+        let (a, b, c) = (a.as_ptr(), b.as_ptr(), c.as_mut_ptr());
+        #[allow(unsafe_code)]
+        // SAFETY: the three are contiguous matrices of these sizes.
+        unsafe {
+            matrixmultiply::dgemm(m, k, n, alpha, a, k as isize, 1, b, n as isize, 1, beta, c, n as isize, 1);
+        }
+    }
+    expected.iter_mut().zip(bias.iter().flat_map(Operand::values)).for_each(|(sum, bias)| *sum += bias);
+    if dtype.is_integer() {
+        expected = Operand::new(cpu, dtype, Layout::contiguous(&[expected.len()]), &expected).values();
+    }
+
+    let product =
+        Product { left: left.view(), right: right.view(), bias: bias.as_ref().map(Operand::view), alpha, beta };
+    let start = if beta == 0.0 { Vec::new() } else { previous.values() };
+    for pair in backends {
+        let [alone, together] = pair.each_ref().map(|cpu| {
+            let mut output = Operand::new(cpu, dtype, previous.layout.clone(), &start);
+            cpu.matmul(product, output.view_mut()).unwrap();
+            output
+        });
+        let case = format!("{:?} {dtype} {:?} @ {:?} to {:?}", pair[0].isa, left.layout, right.layout, previous.layout);
+        alone.assert_close(&expected, &case);
+        assert!(alone.bytes() == together.bytes(), "{case}: the thread count changes the result");
+    }
+}
+
+#[test]
+fn small_products_of_any_dtype_and_layout_are_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for _ in 0..1500 {
+        let dtype = dice.pick(&[F32, F32, F32, F32, F64, F64, F16, BF16, I8, I16, I32, I64]);
+        let sizes = [(); 3].map(|()| {
+            let limit = dice.pick(&[1, 5, 20, 70]);
+            1 + dice.below(limit)
+        });
+        check(&backends, dtype, dice.pick(&[&[][..], &[], &[3], &[2, 1, 2]]), sizes, dice);
+    }
+}
+
+#[test]
+fn products_of_several_blocks_are_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for sizes in [[130, 400, 190], [61, 801, 48], [9, 33, 1100], [700, 20, 130], [128, 64, 128]] {
+        for dtype in [F32, F32, F32, F32, F64, BF16, I32] {
+            check(&backends, dtype, &[], sizes, dice);
+        }
+    }
+    check(&backends, F32, &[40, 7], [9, 17, 12], dice);
+}
+
+#[test]
+fn thin_products_of_several_blocks_are_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for sizes in [[1, 700, 300], [3, 4200, 35], [4, 40, 4200], [300, 700, 1], [1, 9000, 1]] {
+        for dtype in [F32, F32, F32, F64, F16, BF16] {
+            check(&backends, dtype, dice.pick(&[&[][..], &[2]]), sizes, dice);
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_not_finite_reaches_only_its_own_row() {
+    for [cpu, _] in backends() {
+        for [m, k, n] in [[2, 21, 19], [7, 21, 19]] {
+            let mut values = vec![1.0; m * k];
+            (values[k - 1], values[m * k - 1]) = (f64::INFINITY, f64::NAN);
+            let left = Operand::new(&cpu, F32, Layout::contiguous(&[m, k]), &values);
+            for strides in [[n, 1], [1, k]] {
+                let right = Operand::new(&cpu, F32, Layout::new(&[k, n], &strides, 0), &vec![1.0; k * n]);
+                let mut output = Operand::new(&cpu, F32, Layout::contiguous(&[m, n]), &[]);
+                let product = Product { left: left.view(), right: right.view(), bias: None, alpha: 1.0, beta: 0.0 };
+                cpu.matmul(product, output.view_mut()).unwrap();
+                let expected: Vec<f64> = values.chunks(k).flat_map(|row| vec![row.iter().sum(); n]).collect();
+                output.assert_close(&expected, cpu.isa.name());
+            }
+        }
+    }
+}
