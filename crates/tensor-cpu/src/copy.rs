@@ -1,7 +1,174 @@
-//! Copies between layouts.
+//! Copies between layouts, bit for bit.
 
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
 use tensor_core::backend::{View, ViewMut};
 
-pub(crate) fn copy(_: &crate::Cpu, _: View<'_>, _: ViewMut<'_>) {
-    todo!()
+use crate::Cpu;
+use crate::memory::{elements, elements_mut};
+use crate::simd::{MAX_LANES, Simd, Vector, dispatch};
+use crate::threads::Disjoint;
+use crate::walk::{Walk, memory_order};
+
+const TASK_BYTES: usize = 64 << 10;
+/// The side of the squares that a transpose goes by. Each reads and writes whole cache lines.
+const SQUARE: usize = 16;
+/// The columns and rows of the target in one task of a transpose.
+const BLOCK: [usize; 2] = [256, 64];
+
+/// Evaluates `$body` with `$T` standing for the unsigned integer of `$size` bytes.
+macro_rules! with_bits {
+    ($size:expr, $T:ident => $body:expr) => {
+        $crate::copy::with_bits!(@arms $size, $T, $body, 1 => u8, 2 => u16, 4 => u32, _ => u64)
+    };
+    (@arms $size:expr, $T:ident, $body:expr, $($bytes:pat => $type:ty),+) => {
+        match $size {
+            $($bytes => {
+                type $T = $type;
+                $body
+            })+
+        }
+    };
+}
+
+pub(crate) use with_bits;
+
+pub(crate) fn copy(cpu: &Cpu, source: View<'_>, mut target: ViewMut<'_>) {
+    let (from, to) = (source.layout, target.layout);
+    let walk = Walk::new(to.dims(), [from.strides(), to.strides()], &memory_order(to));
+    with_bits!(source.dtype.size(), T => {
+        let (source, target) = (elements::<T>(&source), elements_mut::<T>(&mut target));
+        copy_elements(cpu, walk, &source[..from.end() - from.offset()], &mut target[..to.end() - to.offset()]);
+    });
+}
+
+/// The slices hold every element that the walk addresses.
+fn copy_elements<T: Pod + Send + Sync>(cpu: &Cpu, mut walk: Walk<2>, source: &[T], target: &mut [T]) {
+    let (inner, target) = (walk.inner(), Disjoint::new(target));
+    let along_source = walk.axes().iter().position(|axis| axis.strides[0] == 1);
+    let Some(across) = along_source.filter(|_| inner.strides[0] > 1 && inner.strides[1] == 1) else {
+        return cpu.threads.for_each_range(walk.numel(), TASK_BYTES / size_of::<T>(), |positions| {
+            // SAFETY: the run is within the slices, and no other position of the walk has its targets.
+            walk.for_each_run(positions, |[from, to], length| unsafe {
+                copy_run(source.as_ptr().add(from), target.as_ptr().add(to), inner.strides, length);
+            });
+        });
+    };
+
+    let (columns, rows) = (walk.remove(0), walk.remove(across));
+    let (from_stride, to_stride) = (columns.strides[0], rows.strides[1]);
+    // A thin matrix gets a block that is longer the other way.
+    let area = BLOCK[0] * BLOCK[1];
+    let width = columns.size.min(BLOCK[0].max((area / rows.size).next_multiple_of(SQUARE)));
+    let height = rows.size.min((area / width).next_multiple_of(SQUARE));
+    let (across, down) = (columns.size.div_ceil(width), rows.size.div_ceil(height));
+    cpu.threads.for_each_range(walk.numel() * across * down, (area / (width * height)).max(1), |blocks| {
+        for block in blocks {
+            let (column, row) = (block % across * width, block / across % down * height);
+            let ([from, to], _) = walk.locate(block / (across * down));
+            // SAFETY: the block is within the slices, and no other block has its targets.
+            unsafe {
+                let block = Block {
+                    source: source.as_ptr().add(from + column * from_stride + row),
+                    target: target.as_ptr().add(to + row * to_stride + column),
+                    from_stride,
+                    to_stride,
+                };
+                block.transpose(cpu, width.min(columns.size - column), height.min(rows.size - row));
+            }
+        }
+    });
+}
+
+/// Copies `length` elements, with the source's and the target's stride.
+///
+/// # Safety
+///
+/// They must all be in bounds, and the targets must be the caller's alone.
+#[inline(always)]
+pub(crate) unsafe fn copy_run<T: Copy>(source: *const T, target: *mut T, strides: [usize; 2], length: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match strides {
+            [1, 1] if length > 4 => target.copy_from_nonoverlapping(source, length),
+            [0, 1] => std::slice::from_raw_parts_mut(target, length).fill(*source),
+            [from, to] => (0..length).for_each(|index| *target.add(index * to) = *source.add(index * from)),
+        }
+    }
+}
+
+/// Row `i`, column `j` goes from `source[j * from_stride + i]` to `target[i * to_stride + j]`.
+#[derive(Clone, Copy)]
+struct Block<T> {
+    source: *const T,
+    target: *mut T,
+    from_stride: usize,
+    to_stride: usize,
+}
+
+impl<T: Copy> Block<T> {
+    /// # Safety
+    ///
+    /// As [`copy_run`], here and below.
+    unsafe fn transpose(self, cpu: &Cpu, columns: usize, rows: usize) {
+        let whole = |size: usize| if size_of::<T>() >= 4 { size - size % (SQUARE / 2) } else { 0 };
+        // SAFETY: the caller's promise. Vectors move bits unchanged, so floats stand in for any type of their size.
+        unsafe {
+            let (done_columns, done_rows) = match size_of::<T>() {
+                4 => dispatch!(cpu.isa, S => self.squares::<<S as Simd>::F32>(whole(columns), whole(rows))),
+                8 => dispatch!(cpu.isa, S => self.squares::<<S as Simd>::F64>(whole(columns), whole(rows))),
+                _ => (0, 0),
+            };
+            self.at(done_columns, 0).singly(columns - done_columns, done_rows);
+            self.at(0, done_rows).singly(columns, rows - done_rows);
+        }
+    }
+
+    #[inline(always)]
+    fn at(self, column: usize, row: usize) -> Self {
+        let source = self.source.wrapping_add(column * self.from_stride + row);
+        Block { source, target: self.target.wrapping_add(row * self.to_stride + column), ..self }
+    }
+
+    /// Transposes as much as whole vectors cover, and returns how many columns and rows that is.
+    #[inline(always)]
+    unsafe fn squares<V: Vector>(self, columns: usize, rows: usize) -> (usize, usize) {
+        if V::LANES == 1 {
+            return (0, 0);
+        }
+        let (columns, rows) = (columns - columns % V::LANES, rows - rows % V::LANES);
+        for first_row in (0..rows).step_by(SQUARE) {
+            for column in (0..columns).step_by(V::LANES) {
+                for row in (first_row..rows.min(first_row + SQUARE)).step_by(V::LANES) {
+                    let (square, mut vectors) = (self.at(column, row), [V::zero(); MAX_LANES]);
+                    for (index, vector) in vectors[..V::LANES].iter_mut().enumerate() {
+                        // SAFETY: the caller's promise.
+                        *vector = unsafe { V::read(square.at(index, 0).source.cast()) };
+                    }
+                    V::transpose(&mut vectors);
+                    for (index, vector) in vectors[..V::LANES].iter().enumerate() {
+                        // SAFETY: the caller's promise.
+                        unsafe { vector.write(square.at(0, index).target.cast()) };
+                    }
+                }
+            }
+        }
+        (columns, rows)
+    }
+
+    #[inline(never)]
+    unsafe fn singly(self, columns: usize, rows: usize) {
+        // The inner loop takes the longer side, in pieces short enough that their cache lines stay in L1.
+        let (long, short, strides) =
+            if columns >= rows { (columns, rows, [self.from_stride, 1]) } else { (rows, columns, [1, self.to_stride]) };
+        let piece = if short > 4 { SQUARE } else { 16 * SQUARE };
+        for first in (0..long).step_by(piece) {
+            for line in 0..short {
+                let run = if columns >= rows { self.at(first, line) } else { self.at(line, first) };
+                // SAFETY: the caller's promise.
+                unsafe { copy_run(run.source, run.target, strides, piece.min(long - first)) };
+            }
+        }
+    }
 }

@@ -1,14 +1,27 @@
-//! The CPU backend.
+//! The CPU backend of [`tensor_core`]: SIMD kernels chosen at run time, on all cores.
+//!
+//! [`device`] is all that most programs need. [`Builder`] makes a separate device with its own settings.
 
 #![allow(dead_code)]
 
 mod backend;
+mod builder;
+mod convert;
 mod copy;
 #[allow(unused_imports)]
 mod gemm;
+mod generate;
+mod indexing;
+mod linalg;
+mod map;
+#[allow(unused_imports)]
+mod math;
 mod memory;
+mod reduce;
 #[allow(unused_imports, unused_macros)]
 mod simd;
 mod threads;
+mod walk;
 
 use backend::Cpu;
+pub use builder::{Builder, device};

@@ -5,8 +5,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use tensor_core::Result;
-use tensor_core::backend::{Buffer, HostMemory};
+use tensor_core::backend::{Buffer, HostMemory, Layout, View, ViewMut};
+use tensor_core::{DType, Result};
 
 use super::Pool;
 use super::block::Block;
@@ -57,6 +57,16 @@ impl<T: Pod> Pooled<T> {
     }
 }
 
+impl<T: Pod + Send + Sync> Pooled<T> {
+    pub fn view<'a>(&'a self, dtype: DType, layout: &'a Layout) -> View<'a> {
+        View { buffer: self, dtype, layout }
+    }
+
+    pub fn view_mut<'a>(&'a mut self, dtype: DType, layout: &'a Layout) -> ViewMut<'a> {
+        ViewMut { buffer: self, dtype, layout }
+    }
+}
+
 impl<T: Pod> Deref for Pooled<T> {
     type Target = [T];
 
@@ -81,17 +91,17 @@ impl<T> Drop for Pooled<T> {
     }
 }
 
-impl Buffer for Pooled<u8> {
+impl<T: Pod + Send + Sync> Buffer for Pooled<T> {
     fn byte_len(&self) -> usize {
         self.bytes
     }
 
     fn host_bytes(&self) -> Option<&[u8]> {
-        Some(self)
+        Some(bytemuck::cast_slice(self))
     }
 
     fn host_bytes_mut(&mut self) -> Option<&mut [u8]> {
-        Some(self)
+        Some(bytemuck::cast_slice_mut(self))
     }
 }
 

@@ -1,0 +1,161 @@
+//! The default device, and the settings of a separate one.
+
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
+
+use tensor_core::backend::{bail, ensure};
+use tensor_core::{Device, Result};
+
+use crate::Cpu;
+use crate::memory::Pool;
+use crate::simd::Isa;
+use crate::threads::Threads;
+
+const MOST_THREADS: usize = 1024;
+
+/// The CPU: the same device on every call.
+///
+/// It uses all cores and the widest vectors that the processor has, unless the environment says otherwise at the
+/// first call. `TENSOR_THREADS` sets the number of threads, and `TENSOR_ISA` caps the instruction set, as
+/// [`Builder::with_threads`] and [`Builder::with_isa`] do. A value that they would refuse is reported on stderr, and
+/// the default stands.
+///
+/// ```
+/// assert_eq!(tensor_cpu::device(), tensor_cpu::device());
+/// assert_eq!(tensor_cpu::device().name(), "cpu");
+/// ```
+pub fn device() -> Device {
+    static DEFAULT: LazyLock<Device> = LazyLock::new(|| {
+        fn or_default<T>(setting: Result<Option<T>>) -> Option<T> {
+            setting.inspect_err(|error| eprintln!("warning: {error}; using the default")).ok()?
+        }
+        let threads = or_default(from_environment("TENSOR_THREADS", parse_threads));
+        Device::new(Builder::new().backend(threads, or_default(from_environment("TENSOR_ISA", parse_isa))))
+    });
+    DEFAULT.clone()
+}
+
+/// Makes a separate CPU device, with its own threads, buffer pool and counters.
+///
+/// The thread count and the instruction set default to those of [`device`].
+///
+/// ```
+/// let device = tensor_cpu::Builder::new().with_threads(1).with_memory_limit(1 << 30).build()?;
+/// assert_ne!(device, tensor_cpu::device());
+/// assert_eq!(device.counters().allocations, 0);
+/// # tensor_core::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    threads: Option<usize>,
+    isa: Option<String>,
+    pool_capacity: Option<usize>,
+    memory_limit: Option<usize>,
+    composed: bool,
+}
+
+impl Builder {
+    /// The default settings.
+    pub fn new() -> Builder {
+        Builder::default()
+    }
+
+    /// How many threads an op may use, the caller's included: 1 to 1024. Results do not depend on it.
+    pub fn with_threads(self, threads: usize) -> Builder {
+        Builder { threads: Some(threads), ..self }
+    }
+
+    /// Uses no instruction set wider than this one of `scalar`, `neon`, `avx2` and `avx512`.
+    pub fn with_isa(self, name: &str) -> Builder {
+        Builder { isa: Some(name.into()), ..self }
+    }
+
+    /// The most bytes that the pool keeps for reuse. Without this, the pool and the tensors together take at most one
+    /// and a half times what the tensors took at their peak, plus 64 MiB.
+    pub fn with_pool_capacity(self, bytes: usize) -> Builder {
+        Builder { pool_capacity: Some(bytes), ..self }
+    }
+
+    /// The most bytes that the device takes from the system; an op that needs more fails with
+    /// [`OutOfMemory`](tensor_core::ErrorKind::OutOfMemory). Tensors of up to 256 bytes, and those that adopt a `Vec`
+    /// or a mapped file, do not count.
+    pub fn with_memory_limit(self, bytes: usize) -> Builder {
+        Builder { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Declines every fused kernel, so that tests can compare those with core's compositions.
+    #[doc(hidden)]
+    pub fn without_fused_kernels(self) -> Builder {
+        Builder { composed: true, ..self }
+    }
+
+    /// The device, or an error that names a bad setting or environment variable.
+    pub fn build(&self) -> Result<Device> {
+        let threads = match self.threads {
+            Some(threads) => Some(parse_threads(&threads.to_string())?),
+            None => from_environment("TENSOR_THREADS", parse_threads)?,
+        };
+        let isa = match &self.isa {
+            Some(name) => Some(parse_isa(name)?),
+            None => from_environment("TENSOR_ISA", parse_isa)?,
+        };
+        Ok(Device::new(self.backend(threads, isa)))
+    }
+
+    pub(crate) fn backend(&self, threads: Option<usize>, isa: Option<Isa>) -> Cpu {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        Cpu {
+            threads: Threads::new(threads.unwrap_or_else(cores)),
+            pool: Arc::new(Pool::new(
+                self.pool_capacity.unwrap_or(usize::MAX),
+                self.memory_limit.unwrap_or(usize::MAX),
+            )),
+            isa: isa.unwrap_or_else(Isa::best),
+            fused: !self.composed,
+        }
+    }
+}
+
+fn from_environment<T>(variable: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    let value = std::env::var_os(variable).filter(|value| !value.is_empty());
+    value.map(|value| parse(&value.to_string_lossy()).map_err(|error| error.context(variable))).transpose()
+}
+
+fn parse_threads(text: &str) -> Result<usize> {
+    let threads = text.trim().parse().unwrap_or(0);
+    ensure!(
+        (1..=MOST_THREADS).contains(&threads),
+        InvalidArgument,
+        "the thread count must be a whole number from 1 to {MOST_THREADS}, not {text:?}"
+    );
+    Ok(threads)
+}
+
+fn parse_isa(text: &str) -> Result<Isa> {
+    let Some(isa) = Isa::capped(&text.trim().to_lowercase()) else {
+        bail!(InvalidArgument, "unknown instruction set {text:?}; the choices are {}", Isa::NAMES.join(", "))
+    };
+    Ok(isa)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Builder, parse_isa, parse_threads};
+
+    #[test]
+    fn bad_settings_are_named() {
+        let message = |builder: Builder| builder.build().unwrap_err().to_string();
+        assert!(message(Builder::new().with_threads(0)).ends_with("from 1 to 1024, not \"0\""));
+        assert!(message(Builder::new().with_isa("sse9")).starts_with("unknown instruction set \"sse9\""));
+        for text in ["-1", "two", "1.5", "99999"] {
+            assert!(parse_threads(text).is_err());
+        }
+    }
+
+    #[test]
+    fn case_and_spaces_do_not_matter() {
+        assert_eq!(parse_threads(" 3 ").unwrap(), 3);
+        assert_eq!(parse_isa("Scalar ").unwrap().name(), "scalar");
+    }
+}

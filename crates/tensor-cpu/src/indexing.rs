@@ -1,0 +1,173 @@
+//! Gather and scatter. Indices are converted and checked before anything is written.
+
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+use tensor_core::backend::{Combine, Indexing, Layout, OutOfRange, PerDim, View, ViewMut, bail};
+use tensor_core::{DType, Result};
+
+use crate::Cpu;
+use crate::copy::{copy_run, with_bits};
+use crate::map::{convert_view, without_repeats};
+use crate::memory::{Pooled, elements, elements_mut};
+use crate::reduce::Number;
+use crate::threads::Disjoint;
+use crate::walk::Walk;
+
+const TASK: usize = 1 << 14;
+
+/// Relates each element of a plain operand to one of a table, through an index along one dimension of the table.
+struct Lookup {
+    /// Each is less than the table's size along that dimension.
+    indices: Pooled<u64>,
+    dims: PerDim,
+    /// Of the plain operand, the indices, and the table with 0 along the indexed dimension.
+    strides: [PerDim; 3],
+    dim: usize,
+    step: usize,
+}
+
+impl Lookup {
+    fn new(
+        cpu: &Cpu,
+        plain: &Layout,
+        index: View<'_>,
+        table: &Layout,
+        dim: usize,
+        policy: OutOfRange,
+    ) -> Result<Lookup> {
+        let (distinct, size) = (without_repeats(index.layout), table.dims()[dim] as u64);
+        let packed = Layout::contiguous(distinct.dims());
+        let mut indices = cpu.scratch::<u64>(packed.numel())?;
+        convert_view(cpu, View { layout: &distinct, ..index }, indices.view_mut(DType::U64, &packed))?;
+        for value in indices.iter_mut().filter(|value| **value >= size) {
+            let meant = if index.dtype.is_signed() { i128::from(*value as i64) } else { i128::from(*value) };
+            if policy == OutOfRange::Fail {
+                bail!(Index, "index {meant} is out of range for size {size}");
+            }
+            *value = if meant < 0 { 0 } else { size - 1 };
+        }
+        let repeated = packed.broadcast_to(plain.dims())?;
+        let mut strides = [plain, &repeated, table].map(|layout| PerDim::from_slice(layout.strides()));
+        let step = std::mem::take(&mut strides[2][dim]);
+        Ok(Lookup { indices, dims: plain.dims().into(), strides, dim, step })
+    }
+
+    fn walk(&self, dims: &[usize]) -> Walk<3> {
+        Walk::new(dims, self.strides.each_ref().map(|strides| &strides[..]), &(0..dims.len()).collect::<PerDim>())
+    }
+
+    /// Calls `run(plain offset, table offset, their strides, length)`. Where the index does not change along the
+    /// innermost dimension that is a whole row, and otherwise one element.
+    #[inline(always)]
+    fn for_each_run(
+        &self,
+        walk: &Walk<3>,
+        positions: std::ops::Range<usize>,
+        first_index: usize,
+        run: impl Fn(usize, usize, [usize; 2], usize),
+    ) {
+        let ([plain_stride, index_stride, table_stride], indices) =
+            (walk.inner().strides, &self.indices[first_index..]);
+        walk.for_each_run(positions, |[plain, index, table], length| {
+            if index_stride == 0 {
+                return run(plain, table + indices[index] as usize * self.step, [plain_stride, table_stride], length);
+            }
+            for at in 0..length {
+                let entry = indices[index + at * index_stride] as usize * self.step;
+                run(plain + at * plain_stride, table + at * table_stride + entry, [0; 2], 1);
+            }
+        });
+    }
+
+    /// Tasks divide a dimension other than the indexed one, so all values for one place come in order from one task.
+    fn scatter<T: Pod + Send + Sync>(
+        &self,
+        cpu: &Cpu,
+        source: View<'_>,
+        target: &mut ViewMut<'_>,
+        combine: impl Fn(T, T) -> T + Sync,
+    ) {
+        let (from, to) = (span(source.layout), span(target.layout));
+        let (source, target) = (&elements::<T>(&source)[..from], Disjoint::new(&mut elements_mut::<T>(target)[..to]));
+        let divided = (0..self.dims.len()).find(|&dim| dim != self.dim && self.dims[dim] > 1);
+        let (dim, numel) = (divided.unwrap_or(self.dim), self.dims.iter().product::<usize>());
+        let least = if self.strides[2][dim] == 1 { 128 } else { 1 };
+        let step = if divided.is_some() { (TASK / (numel / self.dims[dim])).max(least) } else { numel };
+        cpu.threads.for_each_range(self.dims[dim], step, |part| {
+            let mut dims = self.dims.clone();
+            dims[dim] = part.len();
+            let (walk, [from, index, to]) = (self.walk(&dims), [0, 1, 2].map(|k| part.start * self.strides[k][dim]));
+            // SAFETY: the indices are in range, so the run is within both views. No other task reaches its targets.
+            self.for_each_run(&walk, 0..walk.numel(), index, |plain, table, strides, length| unsafe {
+                let (source, target) = (source.as_ptr().add(from + plain), target.as_ptr().add(to + table));
+                for at in 0..length {
+                    let place = target.add(at * strides[1]);
+                    *place = combine(*place, *source.add(at * strides[0]));
+                }
+            });
+        });
+    }
+}
+
+/// How many elements from its offset on a layout reaches over.
+fn span(layout: &Layout) -> usize {
+    layout.end() - layout.offset()
+}
+
+impl Indexing for Cpu {
+    fn gather(&self, source: View<'_>, dim: usize, index: View<'_>, mut output: ViewMut<'_>) -> Result<()> {
+        let lookup = Lookup::new(self, output.layout, index, source.layout, dim, OutOfRange::Fail)?;
+        let walk = lookup.walk(&lookup.dims);
+        with_bits!(source.dtype.size(), T => {
+            let source = &elements::<T>(&source)[..span(source.layout)];
+            let output = Disjoint::new(&mut elements_mut::<T>(&mut output)[..walk.numel()]);
+            self.threads.for_each_range(walk.numel(), TASK, |positions| {
+                // SAFETY: the indices are in range, so the run is within both views. Each position is one task's.
+                lookup.for_each_run(&walk, positions, 0, |plain, table, strides, length| unsafe {
+                    copy_run(source.as_ptr().add(table), output.as_ptr().add(plain), [strides[1], strides[0]], length);
+                });
+            });
+        });
+        Ok(())
+    }
+
+    fn scatter(
+        &self,
+        mut target: ViewMut<'_>,
+        dim: usize,
+        index: View<'_>,
+        source: View<'_>,
+        combine: Combine,
+        out_of_range: OutOfRange,
+    ) -> Result<()> {
+        if combine == Combine::Add && matches!(target.dtype, DType::F16 | DType::BF16) {
+            let (to, from) = (Layout::contiguous(target.dims()), Layout::contiguous(source.dims()));
+            let (mut sums, mut terms) = (self.scratch::<f32>(to.numel())?, self.scratch::<f32>(from.numel())?);
+            convert_view(self, target.as_view(), sums.view_mut(DType::F32, &to))?;
+            convert_view(self, source, terms.view_mut(DType::F32, &from))?;
+            self.scatter(
+                sums.view_mut(DType::F32, &to),
+                dim,
+                index,
+                terms.view(DType::F32, &from),
+                combine,
+                out_of_range,
+            )?;
+            return convert_view(self, sums.view(DType::F32, &to), target);
+        }
+        let lookup = Lookup::new(self, source.layout, index, target.layout, dim, out_of_range)?;
+        match (combine, target.dtype) {
+            (Combine::Assign, dtype) => {
+                with_bits!(dtype.size(), T => lookup.scatter::<T>(self, source, &mut target, |_, new| new))
+            }
+            (Combine::Add, DType::Bool) => lookup.scatter::<u8>(self, source, &mut target, |old, new| old | new),
+            (Combine::Add, DType::F32) => lookup.scatter(self, source, &mut target, f32::plus),
+            (Combine::Add, DType::F64) => lookup.scatter(self, source, &mut target, f64::plus),
+            (Combine::Add, dtype) => {
+                with_bits!(dtype.size(), T => lookup.scatter(self, source, &mut target, T::wrapping_add))
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! The tile interpreter, which does all elementwise work.
+//!
+//! The positions of a launch are numbered in the order in which its first output lies in memory, and cut into tiles.
+//! For each tile, each instruction is one vector loop, and the values between them stay in the L1 cache. An operand is
+//! used where it lies if the tile's part of it is consecutive and needs no conversion, and is packed otherwise.
+
+#![allow(unsafe_code)]
+
+mod direct;
+mod loops;
+mod machine;
+mod operand;
+mod plan;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub(crate) use machine::Machine;
+pub(crate) use operand::Operand;
+pub(crate) use plan::Plan;
+use smallvec::SmallVec;
+use tensor_core::Result;
+use tensor_core::backend::{Class, Elementwise, Layout, PerDim, Program, View, ViewMut, ensure};
+
+use crate::Cpu;
+use crate::copy::copy;
+use crate::walk::memory_order;
+
+/// The most positions that are interpreted at once.
+pub(crate) const TILE: usize = 512;
+/// A smaller operand stays in the cache, whatever the order of its walk.
+const REORDER_FROM: usize = 1 << 13;
+
+type Operands<'a> = SmallVec<[Operand<'a>; 4]>;
+
+/// Cuts `positions` into tiles.
+#[inline]
+pub(crate) fn tiles(positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    positions.clone().step_by(TILE).map(move |start| start..positions.end.min(start + TILE))
+}
+
+impl Elementwise for Cpu {
+    fn map(&self, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        if direct::try_run(self.isa, program, inputs, outputs) {
+            Ok(())
+        } else {
+            interpret(self, program, inputs, outputs)
+        }
+    }
+}
+
+#[inline(never)]
+fn interpret(cpu: &Cpu, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+    let (numel, order) = (outputs[0].layout.numel(), memory_order(outputs[0].layout));
+    let outputs: Operands<'_> = outputs.iter_mut().map(|output| Operand::output(output, &order)).collect();
+    with_inputs(cpu, inputs, &order, &mut |inputs| {
+        let plan = Plan::new(cpu.isa, program, numel, inputs, &outputs);
+        let step = plan.task_length();
+        if program.can_fail() {
+            cpu.threads.try_for_each(numel.div_ceil(step), |task| {
+                let mut machine = Machine::new(&plan);
+                let fails = tiles(task * step..numel.min((task + 1) * step)).any(|tile| machine.divides_by_zero(tile));
+                ensure!(!fails, Arithmetic, "integer division by zero");
+                Ok(())
+            })?;
+        }
+        cpu.threads.for_each_range(numel, step, |positions| {
+            let mut machine = Machine::new(&plan);
+            // SAFETY: no other task has these positions, and outputs overlap nothing.
+            tiles(positions).for_each(|tile| unsafe { machine.run(tile) });
+        });
+        Ok(())
+    })
+}
+
+/// Calls `launch` with the inputs as operands in this order of dimensions. A large input that lies across that order
+/// is first copied into it, which a blocked transpose does several times faster than packing tile by tile.
+pub(crate) fn with_inputs(
+    cpu: &Cpu,
+    inputs: &[View<'_>],
+    order: &[usize],
+    launch: &mut dyn FnMut(&[Operand<'_>]) -> Result<()>,
+) -> Result<()> {
+    let operands: Operands<'_> = inputs.iter().map(|input| Operand::input(input, order)).collect();
+    let crossing =
+        operands.iter().position(Operand::is_transposed).filter(|&at| inputs[at].layout.numel() >= REORDER_FROM);
+    let Some(crossing) = crossing else { return launch(&operands) };
+
+    let input = inputs[crossing];
+    let distinct = without_repeats(input.layout);
+    let mut strides = PerDim::from_elem(0, order.len());
+    let numel = order.iter().rev().fold(1, |stride, &dim| {
+        strides[dim] = if distinct.dims()[dim] == 1 { 0 } else { stride };
+        stride * distinct.dims()[dim]
+    });
+    let mut reordered = cpu.scratch::<u8>(numel.saturating_mul(input.dtype.size()))?;
+    let layouts = [distinct.dims(), input.dims()].map(|dims| Layout::new(dims, &strides, 0));
+    copy(cpu, View { layout: &distinct, ..input }, reordered.view_mut(input.dtype, &layouts[0]));
+    let mut inputs = inputs.to_vec();
+    inputs[crossing] = reordered.view(input.dtype, &layouts[1]);
+    with_inputs(cpu, &inputs, order, launch)
+}
+
+/// The layout with size 1 along its broadcast dimensions.
+pub(crate) fn without_repeats(layout: &Layout) -> Layout {
+    let dims: PerDim = layout.axes().map(|(size, stride)| if stride == 0 { 1 } else { size }).collect();
+    Layout::new(&dims, layout.strides(), layout.offset())
+}
+
+/// Converts between views of one shape and any dtypes.
+pub(crate) fn convert_view(cpu: &Cpu, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+    cpu.map(&Program::identity(Class::of(source.dtype)), &[source], &mut [target])
+}

@@ -1,0 +1,106 @@
+//! The exponential, and the functions that are built on it.
+
+use std::f64::consts::LOG2_E;
+
+use super::{LN_2, ROUNDER, polynomial};
+use crate::simd::Vector;
+
+/// Picks the constant for the lanes' type.
+#[inline(always)]
+fn by_width<V: Vector, T>(single: T, double: T) -> T {
+    if size_of::<V::Scalar>() == 4 { single } else { double }
+}
+
+/// Writes `exp(x)` as `2^n (1 + p)`. Returns a number whose low bits are `n`, and `p`.
+#[inline(always)]
+fn split<V: Vector>(x: V) -> (V, V) {
+    let rounder = V::constant(by_width::<V, _>(ROUNDER, 1.5 * (1u64 << 52) as f64));
+    let rounded = x.mul_add(V::constant(LOG2_E), rounder);
+    let n = rounded - rounder;
+    let r = n.mul_add(V::constant(-LN_2[1]), n.mul_add(V::constant(-LN_2[0]), x));
+    let tail = if by_width::<V, _>(true, false) {
+        polynomial(r, [0.499_999_97, 0.166_665_46, 0.041_667_435, 0.008_366_259, 0.001_387_064_6])
+    } else {
+        polynomial(r, TAYLOR_TAIL)
+    };
+    (rounded, (r * r).mul_add(tail, r))
+}
+
+/// 1/2!, 1/3!, ...
+const TAYLOR_TAIL: [f64; 12] = {
+    let (mut terms, mut k) = ([0.5; 12], 1);
+    while k < terms.len() {
+        terms[k] = terms[k - 1] / (k + 2) as f64;
+        k += 1;
+    }
+    terms
+};
+
+/// Moves a whole number from the low bits to the exponent's, where adding it multiplies by that power of two.
+#[inline(always)]
+fn to_exponent<V: Vector>(rounded: V) -> V {
+    rounded.bits_shl(by_width::<V, _>(23, 52))
+}
+
+/// Within 1.5 ULP, in `f64` too.
+#[inline(always)]
+pub(crate) fn exp<V: Vector>(x: V) -> V {
+    let (low, high) = by_width::<V, _>((-104.5, 89.0), (-746.0, 710.0));
+    let (rounded, p) = split(V::constant(high).lesser_or(V::constant(low).greater_or(x)));
+    // Two factors, since 2^n itself is out of range at both ends.
+    let (one, half) = (V::constant(1.0), to_exponent(rounded.bits_shr(1)));
+    let (first, second) = (one.bits_add(half), one.bits_add(to_exponent(rounded).bits_sub(half)));
+    p.mul_add(first, first) * second
+}
+
+/// A faster [`exp`] for `x <= 0` or NaN, as in a softmax. It gives 0 where the result is about to become subnormal.
+#[inline(always)]
+pub(crate) fn exp_nonpositive<V: Vector>(x: V) -> V {
+    let low = V::constant(by_width::<V, _>(-87.0, -708.0));
+    let (rounded, p) = split(low.greater_or(x));
+    let scale = V::constant(1.0).bits_add(to_exponent(rounded));
+    V::select(x.lt(low), V::zero(), p.mul_add(scale, scale))
+}
+
+/// Within 2 ULP.
+#[inline(always)]
+pub(crate) fn expm1<V: Vector<Scalar = f32>>(x: V) -> V {
+    let (rounded, p) = split(V::splat(89.0).lesser_or(V::splat(-20.0).greater_or(x)));
+    // Half of the result, since 2^n itself can overflow.
+    let scale = V::splat(0.5).bits_add(to_exponent(rounded));
+    let half = p.mul_add(scale, scale - V::splat(0.5));
+    V::select(x.abs().lt(V::splat(1e-8)), x, half + half)
+}
+
+/// Within 3 ULP, and exactly 1 from 10 on.
+#[inline(always)]
+pub(crate) fn tanh<V: Vector<Scalar = f32>>(x: V) -> V {
+    let (one, magnitude) = (V::splat(1.0), V::splat(10.0).lesser_or(x.abs()));
+    let (rounded, p) = split(magnitude + magnitude);
+    let scale = one.bits_add(to_exponent(rounded));
+    let expm1 = p.mul_add(scale, scale - one);
+    (expm1 / (expm1 + V::splat(2.0))).bit_or(x.bit_and(V::splat(-0.0)))
+}
+
+/// Within 3 ULP.
+#[inline(always)]
+pub(crate) fn sigmoid<V: Vector<Scalar = f32>>(x: V) -> V {
+    let (one, small) = (V::splat(1.0), exp(x.bit_or(V::splat(-0.0))));
+    V::select(x.lt(V::zero()), small, one) / (one + small)
+}
+
+/// Within 1.5 ULP.
+#[inline(always)]
+pub(crate) fn erf<V: Vector<Scalar = f32>>(x: V) -> V {
+    // erf(x) / x - 1, in x^2
+    const NEAR: [f64; 6] = [0.128_379_15, -0.376_125_07, 0.112_819_61, -0.026_772_091, 5.001_472_3e-3, -6.034_261_3e-4];
+    // ln(erfc(x)) / x + 1
+    const FAR: [f64; 7] =
+        [-0.128_627_08, -0.635_238_8, -0.106_091_365, 0.023_636_142, -3.582_685e-3, 3.080_528_7e-4, -9.753_269e-6];
+    let (one, a) = (V::splat(1.0), V::splat(4.0).lesser_or(x.abs()));
+    let near = polynomial(a * a, NEAR).mul_add(a, a);
+    let (rounded, p) = split(polynomial(a, FAR).mul_add(a, -a));
+    let scale = one.bits_add(to_exponent(rounded));
+    let far = one - p.mul_add(scale, scale);
+    V::select(a.lt(V::splat(0.875)), near, far).bit_or(x.bit_and(V::splat(-0.0)))
+}

@@ -1,0 +1,31 @@
+//! Transcendental functions on vectors.
+//!
+//! Each lane's result depends on that lane alone. The stated errors are for `f32`, in units in the last place, over
+//! all inputs, and the tests check them. The polynomials are minimax fits, lowest power first.
+
+mod exponential;
+mod logarithm;
+#[cfg(test)]
+mod tests;
+mod trigonometric;
+
+pub(crate) use exponential::{erf, exp, exp_nonpositive, expm1, sigmoid, tanh};
+pub(crate) use logarithm::{log, log1p};
+pub(crate) use trigonometric::{cos, sin};
+
+use crate::simd::Vector;
+
+/// Adding this to an `f32` of modest size rounds it to a whole number, which lands in the low bits of the sum.
+const ROUNDER: f64 = 1.5 * (1 << 23) as f64;
+
+/// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+const LN_2: [f64; 2] = [0.693_359_375, -2.121_944_400_546_905_8e-4];
+
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f64; N]) -> V {
+    let mut sum = V::constant(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, V::constant(coefficients[power]));
+    }
+    sum
+}

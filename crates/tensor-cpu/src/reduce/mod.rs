@@ -1,0 +1,115 @@
+//! Reductions, scans and sorting.
+
+mod extreme;
+mod fold;
+mod pass;
+mod scan;
+mod sort;
+#[cfg(test)]
+mod tests;
+
+use bytemuck::cast_slice_mut;
+pub(crate) use fold::Number;
+use pass::Extent;
+use tensor_core::backend::{Class, Layout, PerDim, Program, ReduceOp, Reductions, View, ViewMut};
+use tensor_core::{DType, Result};
+
+use crate::Cpu;
+use crate::map::{Operand, Plan, convert_view, with_inputs};
+use crate::memory::{Pooled, bytes_mut};
+use crate::walk::memory_order;
+
+/// Evaluates `$body` with `$T` standing for the type of `$class`.
+macro_rules! with_class {
+    ($class:expr, $T:ident => $body:expr) => {
+        with_class!(@arms $class, $T, $body, F32 f32, F64 f64, I64 i64, U64 u64)
+    };
+    (@arms $class:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
+        match $class {
+            $(Class::$variant => {
+                type $T = $type;
+                $body
+            })+
+        }
+    };
+}
+
+impl Reductions for Cpu {
+    fn reduce(
+        &self,
+        op: ReduceOp,
+        program: &Program,
+        inputs: &[View<'_>],
+        dims: u64,
+        output: ViewMut<'_>,
+    ) -> Result<()> {
+        let (order, extent) = arrange(program, inputs[0].layout, dims);
+        let numel = extent.outer * extent.inner;
+        let dtype = if matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin) { DType::I64 } else { program.class.dtype() };
+        let run = |results: &mut [u8]| {
+            with_inputs(self, inputs, &order, &mut |inputs| {
+                let plan = Plan::new(self.isa, program, numel * extent.length, inputs, &[]);
+                reduce_middle(self, op, &plan, extent, results)
+            })
+        };
+        if dtype == output.dtype && order.iter().filter(|&&dim| output.dims()[dim] != 1).is_sorted() {
+            return run(&mut bytes_mut(output.buffer)[output.layout.offset() * dtype.size()..][..numel * dtype.size()]);
+        }
+        let mut results = self.scratch::<u8>(numel.saturating_mul(dtype.size()))?;
+        run(&mut results)?;
+        let in_order = output.layout.permuted(&order);
+        convert_view(
+            self,
+            results.view(dtype, &Layout::contiguous(in_order.dims())),
+            ViewMut { layout: &in_order, ..output },
+        )
+    }
+
+    fn scan(&self, op: ReduceOp, input: View<'_>, output: ViewMut<'_>) -> Result<()> {
+        scan::scan(self, op, input, output);
+        Ok(())
+    }
+
+    fn argsort(&self, input: View<'_>, descending: bool, positions: ViewMut<'_>) -> Result<()> {
+        sort::argsort(self, input, descending, positions)
+    }
+}
+
+/// An order of the dimensions in which the reduced ones lie together, and the sizes that it gives.
+///
+/// A plain reduction follows its input through memory. One with a program follows the shape, as it would if the
+/// program's result had been stored first: so fusing changes no bit.
+fn arrange(program: &Program, layout: &Layout, dims: u64) -> (PerDim, Extent) {
+    let mut natural = if program.instructions.len() == 1 { memory_order(layout) } else { (0..layout.rank()).collect() };
+    natural.sort_by_key(|&dim| layout.dims()[dim] != 1);
+    let is_reduced = |dim: &usize| dims >> dim & 1 == 1;
+    let size = |dims: &[usize]| dims.iter().map(|&dim| layout.dims()[dim]).product::<usize>();
+
+    let (front, inner) = natural.split_at(natural.iter().rposition(is_reduced).map_or(0, |last| last + 1));
+    let last_run = &front[front.iter().rposition(|dim| !is_reduced(dim)).map_or(0, |kept| kept + 1)..];
+    let (reduced, outer): (PerDim, PerDim) = front.iter().copied().partition(is_reduced);
+    let extent = Extent { outer: size(&outer), length: size(&reduced), inner: size(inner), run: size(last_run) };
+    (outer.iter().chain(&reduced).chain(inner).copied().collect(), extent)
+}
+
+fn reduce_middle(cpu: &Cpu, op: ReduceOp, plan: &Plan<'_>, extent: Extent, results: &mut [u8]) -> Result<()> {
+    let class = plan.class();
+    if matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin) {
+        with_class!(class, T => extreme::positions::<T>(&cpu.threads, op, plan, extent, cast_slice_mut(results)));
+        return Ok(());
+    }
+    let pass = |totals: &mut [u8]| {
+        with_class!(class, T => pass::pass::<T>(&cpu.threads, fold::Fold::new(op), plan, extent, cast_slice_mut(totals)));
+    };
+    let segments = extent.segments();
+    if segments == 1 {
+        pass(results);
+        return Ok(());
+    }
+    let mut partial: Pooled<u8> = cpu.scratch(results.len().saturating_mul(segments))?;
+    pass(&mut partial);
+    let (layout, identity) = (Layout::contiguous(&[extent.outer * segments * extent.inner]), Program::identity(class));
+    let input = [Operand::input(&partial.view(class.dtype(), &layout), &[0])];
+    let plan = Plan::new(cpu.isa, &identity, layout.numel(), &input, &[]);
+    reduce_middle(cpu, op, &plan, Extent { length: segments, run: segments, ..extent }, results)
+}

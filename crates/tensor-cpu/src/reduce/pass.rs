@@ -1,0 +1,134 @@
+//! One pass of a reduction, which shortens the middle of `[outer, length, inner]` by a bounded factor.
+//!
+//! No total takes more than a few dozen values in sequence, so the error grows with the logarithm of the length.
+
+use std::ops::Range;
+
+use super::fold::{Fold, Number};
+use crate::map::{Machine, Plan, TILE, tiles};
+use crate::threads::Threads;
+
+/// The elements in a task.
+pub(super) const TASK: usize = 1 << 15;
+/// The most values that a total takes in sequence.
+const SEQUENCE: usize = TASK / TILE;
+/// The most columns in a task.
+const BAND: usize = 8 * TILE;
+
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub outer: usize,
+    pub length: usize,
+    pub inner: usize,
+    /// A divisor of `length`, whose multiples are where the inputs are likely to jump in memory.
+    pub run: usize,
+}
+
+impl Extent {
+    /// How many rows are combined side by side, so that narrow ones fill a tile.
+    fn abreast(&self) -> usize {
+        (TILE / self.inner).clamp(1, self.length)
+    }
+
+    /// How many consecutive values along the middle become one.
+    fn segment(&self) -> usize {
+        match self.inner {
+            1 if self.by_runs() => self.run * (SEQUENCE / self.run.div_ceil(TILE)),
+            _ => self.abreast() * SEQUENCE,
+        }
+    }
+
+    /// Whether tiles end where runs do, which spares packing them.
+    fn by_runs(&self) -> bool {
+        (TILE / 4..=TASK).contains(&self.run)
+    }
+
+    /// The length that the pass leaves.
+    pub fn segments(&self) -> usize {
+        self.length.div_ceil(self.segment())
+    }
+
+    /// The stretch of `outer * length` rows that a segment covers.
+    fn rows_of(&self, index: usize) -> Range<usize> {
+        let (outer, start) = (index / self.segments(), index % self.segments() * self.segment());
+        outer * self.length + start..outer * self.length + self.length.min(start + self.segment())
+    }
+}
+
+/// Fills `totals`, which is `[outer, segments, inner]`.
+pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>, extent: Extent, totals: &mut [T]) {
+    let Extent { length, inner, .. } = extent;
+    if inner > BAND {
+        return wide_columns(threads, fold, plan, extent, totals);
+    }
+    let per_task = (TASK / (extent.segment().min(length) * inner)).max(1);
+    threads.for_each_chunk(totals, per_task * inner, |task, totals| {
+        let (mut machine, first) = (Machine::new(plan), task * per_task);
+        if inner == 1 && length <= TILE / 2 {
+            let mut start = first * length;
+            for totals in totals.chunks_mut(TILE / length) {
+                (fold.along)(totals, machine.evaluate(start..start + totals.len() * length));
+                start += totals.len() * length;
+            }
+            return;
+        }
+        let mut work = [T::zeroed(); TILE];
+        for (index, totals) in (first..).zip(totals.chunks_mut(inner)) {
+            let rows = extent.rows_of(index);
+            if inner == 1 {
+                let run = if extent.by_runs() { extent.run } else { rows.len() };
+                let pieces = rows.clone().step_by(run).flat_map(|start| tiles(start..start + run));
+                let count =
+                    work.iter_mut().zip(pieces).map(|(sum, tile)| *sum = fold.all(machine.evaluate(tile))).count();
+                totals[0] = fold.all(&work[..count]);
+            } else if extent.abreast() > 1 {
+                narrow_columns(fold, &mut machine, extent, rows, &mut work, totals);
+            } else {
+                columns(fold, &mut machine, rows.map(|row| row * inner), totals);
+            }
+        }
+    });
+}
+
+/// Combines the rows that begin at `starts`.
+fn columns<T: Number>(fold: Fold<T>, machine: &mut Machine<'_>, starts: impl Iterator<Item = usize>, totals: &mut [T]) {
+    for (row, start) in starts.enumerate() {
+        for (tile, totals) in tiles(start..start + totals.len()).zip(totals.chunks_mut(TILE)) {
+            let values = machine.evaluate(tile);
+            if row == 0 { totals.copy_from_slice(values) } else { (fold.across)(totals, values) }
+        }
+    }
+}
+
+fn narrow_columns<T: Number>(
+    fold: Fold<T>,
+    machine: &mut Machine<'_>,
+    extent: Extent,
+    rows: Range<usize>,
+    work: &mut [T],
+    totals: &mut [T],
+) {
+    let (inner, mut abreast) = (extent.inner, extent.abreast().min(rows.len()));
+    let work = &mut work[..abreast * inner];
+    work.copy_from_slice(machine.evaluate(rows.start * inner..(rows.start + abreast) * inner));
+    for row in rows.clone().step_by(abreast).skip(1) {
+        (fold.across)(work, machine.evaluate(row * inner..rows.end.min(row + abreast) * inner));
+    }
+    while abreast > 1 {
+        let (low, high) = work[..abreast * inner].split_at_mut(abreast.div_ceil(2) * inner);
+        (fold.across)(low, high);
+        abreast = abreast.div_ceil(2);
+    }
+    totals.copy_from_slice(&work[..inner]);
+}
+
+#[allow(unsafe_code)]
+fn wide_columns<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>, extent: Extent, totals: &mut [T]) {
+    let (inner, bands, totals) = (extent.inner, extent.inner.div_ceil(BAND), crate::threads::Disjoint::new(totals));
+    threads.for_each(extent.outer * extent.segments() * bands, |task| {
+        let (index, first) = (task / bands, task % bands * BAND);
+        // SAFETY: each task has its own band of its own row.
+        let totals = unsafe { totals.slice(index * inner + first..index * inner + inner.min(first + BAND)) };
+        columns(fold, &mut Machine::new(plan), extent.rows_of(index).map(|row| row * inner + first), totals);
+    });
+}
