@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use tensor_core::DType;
 use tensor_core::Result;
-use tensor_core::backend::{Backend, Factorizer, FusedKernels, Outcome};
+use tensor_core::backend::{
+    Backend, Factorizer, FusedKernels, NormGradients, NormStatistics, Outcome, RowNorm, View, ViewMut, Window,
+};
 
 use crate::memory::Pool;
 use crate::simd::Isa;
 use crate::threads::Threads;
+use crate::{norm, pooling};
 
 pub(crate) struct Cpu {
     pub threads: Threads,
@@ -32,6 +36,93 @@ impl Cpu {
     fn offer(&self, kernel: impl FnOnce() -> Result<Outcome>) -> Result<Outcome> {
         if self.fused { kernel() } else { Ok(Outcome::Declined) }
     }
+
+    /// For a kernel that computes in `f32`. Core's compositions serve `f64`.
+    #[inline]
+    fn offer_single(&self, dtype: DType, kernel: impl FnOnce() -> Result<Outcome>) -> Result<Outcome> {
+        if dtype == DType::F64 { Ok(Outcome::Declined) } else { self.offer(kernel) }
+    }
 }
 
-impl FusedKernels for Cpu {}
+impl FusedKernels for Cpu {
+    fn softmax(&self, input: View<'_>, log: bool, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(input.dtype, || norm::softmax::forward(self, input, log, output))
+    }
+
+    fn softmax_backward(&self, output: View<'_>, grad: View<'_>, log: bool, result: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(grad.dtype, || norm::softmax::backward(self, output, grad, log, result))
+    }
+
+    fn softmax_statistics(&self, input: View<'_>, max: ViewMut<'_>, log_sum: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(input.dtype, || norm::softmax::statistics(self, input, max, log_sum))
+    }
+
+    fn row_norm(
+        &self,
+        norm: RowNorm<'_>,
+        bias: Option<View<'_>>,
+        output: ViewMut<'_>,
+        statistics: NormStatistics<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        self.offer_single(norm.input.dtype, || norm::rows::forward(self, norm, bias, output, statistics))
+    }
+
+    fn row_norm_backward(
+        &self,
+        norm: RowNorm<'_>,
+        statistics: NormStatistics<View<'_>>,
+        grad: View<'_>,
+        gradients: NormGradients<'_>,
+    ) -> Result<Outcome> {
+        self.offer_single(grad.dtype, || norm::rows::backward(self, norm, statistics, grad, gradients))
+    }
+
+    fn channel_moments(&self, input: View<'_>, mean: ViewMut<'_>, variance: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(input.dtype, || norm::channels::moments(self, input, mean, variance))
+    }
+
+    fn batch_norm_backward(
+        &self,
+        input: View<'_>,
+        weight: Option<View<'_>>,
+        statistics: NormStatistics<View<'_>>,
+        grad: View<'_>,
+        gradients: NormGradients<'_>,
+    ) -> Result<Outcome> {
+        self.offer_single(grad.dtype, || norm::channels::backward(self, input, weight, statistics, grad, gradients))
+    }
+
+    fn max_pool(
+        &self,
+        window: &Window,
+        input: View<'_>,
+        output: ViewMut<'_>,
+        winners: Option<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        self.offer_single(input.dtype, || pooling::forward::max(self, window, input, output, winners))
+    }
+
+    fn max_pool_backward(
+        &self,
+        window: &Window,
+        winners: View<'_>,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer_single(grad.dtype, || pooling::backward::max(self, window, winners, grad, result))
+    }
+
+    fn avg_pool(&self, window: &Window, count_padding: bool, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(input.dtype, || pooling::forward::average(self, window, count_padding, input, output))
+    }
+
+    fn avg_pool_backward(
+        &self,
+        window: &Window,
+        count_padding: bool,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer_single(grad.dtype, || pooling::backward::average(self, window, count_padding, grad, result))
+    }
+}

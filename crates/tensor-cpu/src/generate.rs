@@ -80,3 +80,51 @@ fn doubles(distribution: Distribution, values: &mut [f64]) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use tensor_core::DType;
+    use tensor_core::backend::{Distribution, Draw, Generate, Layout};
+
+    use crate::fixture::{Operand, backends};
+
+    const LENGTH: usize = 40_001;
+
+    #[test]
+    fn random_numbers_follow_the_definition_of_the_stream() {
+        let draw = Draw { seed: 7 << 40, stream: 3, first_block: u64::from(u32::MAX) - 9 };
+        let word = |at: usize| u64::from(draw.block(at as u64 / 4)[at % 4]);
+        let bits = |at: usize| word(2 * at) | word(2 * at + 1) << 32;
+        for cpu in backends().iter().flatten() {
+            let fill = |dtype, distribution| {
+                let mut output = Operand::new(cpu, dtype, Layout::new(&[LENGTH], &[1], 3), &[]);
+                cpu.random(draw, distribution, output.view_mut()).unwrap();
+                output
+            };
+            let expected: Vec<_> = (0..LENGTH).flat_map(|at| bits(at).to_ne_bytes()).collect();
+            assert_eq!(fill(DType::U64, Distribution::Bits).bytes()[24..], expected);
+            for dtype in [DType::F32, DType::F64] {
+                let uniform = |at| match dtype {
+                    DType::F32 => (word(at) >> 8) as f64 * 2f64.powi(-24),
+                    _ => (bits(at) >> 11) as f64 * 2f64.powi(-53),
+                };
+                assert_eq!(fill(dtype, Distribution::Uniform).values(), (0..LENGTH).map(uniform).collect::<Vec<_>>());
+                let normal = |at: usize| {
+                    let angle = TAU * uniform(at | 1);
+                    (-2.0 * (1.0 - uniform(at & !1)).ln()).sqrt() * [angle.cos(), angle.sin()][at % 2]
+                };
+                fill(dtype, Distribution::Normal).assert_close(&(0..LENGTH).map(normal).collect::<Vec<_>>(), "normal");
+            }
+        }
+    }
+
+    #[test]
+    fn iota_counts_across_tasks() {
+        let [_, cpu] = backends().pop().unwrap();
+        let mut output = Operand::new(&cpu, DType::I64, Layout::contiguous(&[LENGTH]), &[]);
+        cpu.iota(output.view_mut()).unwrap();
+        output.assert_close(&(0..LENGTH).map(|at| at as f64).collect::<Vec<_>>(), "iota");
+    }
+}

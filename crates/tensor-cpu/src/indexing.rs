@@ -171,3 +171,61 @@ impl Indexing for Cpu {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tensor_core::DType;
+    use tensor_core::backend::{Combine, Indexing, Layout, OutOfRange};
+
+    use crate::fixture::{Dice, Operand, backends};
+
+    #[test]
+    fn gather_and_scatter_follow_whole_and_broadcast_indices() {
+        let mut dice = Dice(0);
+        for cpu in &backends().pop().unwrap() {
+            for _ in 0..200 {
+                let (dims, dim) = (dice.pick(&[[1, 1, 1], [3, 4, 5], [1, 70, 300], [40, 30, 20]]), dice.below(3));
+                let dtype = dice.pick(&[DType::F32, DType::F64, DType::BF16, DType::I32]);
+                let (mut table_dims, size) = (dims, 1 + dice.below(9));
+                table_dims[dim] = size;
+                let distinct = dims.map(|size| dice.pick(&[1, size]));
+                let choices: Vec<_> = (0..distinct.iter().product()).map(|_| dice.below(size) as f64).collect();
+                let mut index =
+                    Operand::new(cpu, dice.pick(&[DType::I64, DType::U8]), dice.layout(&distinct, false), &choices);
+                index.layout = index.layout.broadcast_to(&dims).unwrap();
+                let entry = |(at, index): (usize, f64)| {
+                    let mut place = [at / dims[2] / dims[1], at / dims[2] % dims[1], at % dims[2]];
+                    place[dim] = index as usize;
+                    (place[0] * table_dims[1] + place[1]) * table_dims[2] + place[2]
+                };
+                let entries: Vec<_> = index.values().into_iter().enumerate().map(entry).collect();
+
+                let mut table = Operand::random(cpu, dtype, dice.layout(&table_dims, false), &mut dice);
+                let (mut expected, mut output) =
+                    (table.values(), Operand::new(cpu, dtype, Layout::contiguous(&dims), &[]));
+                cpu.gather(table.view(), dim, index.view(), output.view_mut()).unwrap();
+                output.assert_close(&entries.iter().map(|&entry| expected[entry]).collect::<Vec<_>>(), "gather");
+
+                let source = Operand::random(cpu, dtype, dice.layout(&dims, false), &mut dice);
+                let combine = dice.pick(&[Combine::Add, Combine::Assign]);
+                cpu.scatter(table.view_mut(), dim, index.view(), source.view(), combine, OutOfRange::Fail).unwrap();
+                for (entry, value) in entries.into_iter().zip(source.values()) {
+                    expected[entry] = value + if combine == Combine::Add { expected[entry] } else { 0.0 };
+                }
+                table.assert_close(&expected, "scatter");
+            }
+        }
+    }
+
+    #[test]
+    fn an_index_out_of_range_is_named_before_any_write_or_else_clipped() {
+        let [cpu, _] = backends().pop().unwrap();
+        let row = |dtype, values: [f64; 3]| Operand::new(&cpu, dtype, Layout::contiguous(&[3]), &values);
+        let (index, source) = (row(DType::I32, [1.0, -2.0, 3.0]), row(DType::F32, [5.0, 6.0, 7.0]));
+        let mut target = row(DType::F32, [0.0; 3]);
+        let mut scatter = |policy| cpu.scatter(target.view_mut(), 0, index.view(), source.view(), Combine::Add, policy);
+        assert_eq!(scatter(OutOfRange::Fail).unwrap_err().to_string(), "index -2 is out of range for size 3");
+        scatter(OutOfRange::Clip).unwrap();
+        assert_eq!(target.values(), [6.0, 5.0, 7.0]);
+    }
+}

@@ -8,6 +8,8 @@ mod backend;
 mod builder;
 mod convert;
 mod copy;
+#[cfg(test)]
+mod fixture;
 #[allow(unused_imports)]
 mod gemm;
 mod generate;
@@ -17,9 +19,12 @@ mod map;
 #[allow(unused_imports)]
 mod math;
 mod memory;
+mod norm;
+mod pooling;
 mod reduce;
 #[allow(unused_imports, unused_macros)]
 mod simd;
+mod singles;
 mod threads;
 mod walk;
 

@@ -3,8 +3,6 @@
 mod batch;
 mod blocked;
 mod convert;
-#[cfg(test)]
-pub(crate) mod fixture;
 mod integer;
 mod matrix;
 mod panels;

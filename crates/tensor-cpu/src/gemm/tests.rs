@@ -3,8 +3,8 @@
 use tensor_core::DType::{self, *};
 use tensor_core::backend::{Layout, Product, Products};
 
-use super::fixture::{Dice, Operand, backends};
 use crate::Cpu;
+use crate::fixture::{Dice, Operand, backends};
 
 /// Each of `dims` before `kept`, by chance, repeats one element.
 fn broadcast_operand(cpu: &Cpu, dtype: DType, dims: &[usize], kept: usize, dice: &mut Dice) -> Operand {

@@ -1,1 +1,218 @@
-//! Tests.
+//! Compares the interpreter with an element-by-element reading of the program.
+
+use tensor_core::backend::Instruction::{self, *};
+use tensor_core::backend::{BinaryOp, Class, Elementwise, Layout, Memory, Program, UnaryOp};
+use tensor_core::{DType, ErrorKind};
+
+use crate::Cpu;
+use crate::fixture::{Dice, Operand, backends};
+
+const SHAPES: [&[usize]; 9] = [
+    &[1, 1, 1],
+    &[1, 2, 8],
+    &[3, 1, 7],
+    &[2, 5, 49],
+    &[2, 3, 700],
+    &[40, 3, 2],
+    &[1, 130, 140],
+    &[2, 9, 5, 6],
+    &[1, 2, 9000],
+];
+
+fn program(class: Class, instructions: &[Instruction], constants: &[u64], results: &[u16]) -> Program {
+    Program { class, instructions: instructions.into(), constants: constants.into(), results: results.into() }
+}
+
+/// Contiguous, strided in any order, or broadcast along some dimensions.
+fn any_layout(dice: &mut Dice, dims: &[usize], may_repeat: bool) -> Layout {
+    let distinct: Vec<_> = dims.iter().map(|&size| if may_repeat && dice.below(4) == 0 { 1 } else { size }).collect();
+    let layout = if dice.below(2) == 0 { Layout::contiguous(&distinct) } else { dice.layout(&distinct, false) };
+    layout.broadcast_to(dims).unwrap()
+}
+
+/// Holds small whole numbers, which every dtype and class has exactly.
+fn any_operand(cpu: &Cpu, dice: &mut Dice, class: Class, dims: &[usize], may_repeat: bool) -> Operand {
+    let dtype = if dice.below(2) == 0 { class.dtype() } else { dice.pick(DType::ALL) };
+    let dtype = if dtype.is_float() && !class.is_float() { DType::I32 } else { dtype };
+    let (least, count) = if dtype == DType::Bool { (0.0, 2) } else { (if dtype.is_signed() { -4.0 } else { 0.0 }, 9) };
+    let values: Vec<_> = (0..dims.iter().product()).map(|_| least + dice.below(count) as f64).collect();
+    Operand::new(cpu, dtype, any_layout(dice, dims, may_repeat), &values)
+}
+
+fn any_program(dice: &mut Dice, class: Class, inputs: usize, outputs: usize) -> Program {
+    use BinaryOp::*;
+    let mut instructions = Vec::new();
+    for position in 0..dice.pick(&[1, 2, 3, 3, 8, 14, 40]) {
+        let [a, b, c] = [(); 3].map(|()| dice.below(position.max(1)) as u16);
+        instructions.push(match dice.below(if position == 0 { 3 } else { 9 }) {
+            0 => Input(dice.below(inputs) as u16),
+            1 => Previous(dice.below(outputs) as u16),
+            2 => Constant(dice.below(2) as u16),
+            3 => Unary(dice.pick(&[UnaryOp::Neg, UnaryOp::Abs, UnaryOp::Sign]), a),
+            4 => dice.pick(&[Select(a, b, c), RoundTo(DType::Bool, a)]),
+            _ => Binary(dice.pick(&[Add, Add, Sub, Sub, Max, Min, Eq, Ne, Lt, Le]), a, b),
+        });
+    }
+    let constants = if class.is_float() { [3f64, -2.0].map(f64::to_bits) } else { [3, -2i64 as u64] };
+    let mut results = vec![instructions.len() as u16 - 1];
+    results.extend((1..outputs).map(|_| dice.below(instructions.len()) as u16));
+    // Every instruction must contribute to a result.
+    let mut live: Vec<_> = (0..instructions.len() as u16).map(|position| results.contains(&position)).collect();
+    for position in (0..live.len()).rev() {
+        instructions[position].operands().for_each(|operand| live[usize::from(operand)] |= live[position]);
+    }
+    let renamed = |register: u16| live[..register.into()].iter().filter(|&&live| live).count() as u16;
+    let kept: Vec<_> =
+        instructions.iter().zip(&live).filter(|pair| *pair.1).map(|pair| pair.0.with_operands(renamed)).collect();
+    program(class, &kept, &constants, &results.into_iter().map(renamed).collect::<Vec<_>>())
+}
+
+fn read_literally(program: &Program, inputs: &[Vec<f64>], previous: &[Vec<f64>], at: usize) -> Vec<f64> {
+    let mut values: Vec<f64> = Vec::new();
+    for &instruction in &program.instructions {
+        let mut operands = instruction.operands().map(|register| values[usize::from(register)]);
+        let [a, b, c] = [(); 3].map(|()| operands.next().unwrap_or_default());
+        drop(operands);
+        values.push(match instruction {
+            Input(index) => inputs[usize::from(index)][at],
+            Previous(index) => previous[usize::from(index)][at],
+            Constant(index) => [3.0, -2.0][usize::from(index)],
+            Unary(UnaryOp::Neg, _) => -a,
+            Unary(UnaryOp::Abs, _) => a.abs(),
+            Unary(..) => a.clamp(-1.0, 1.0),
+            Binary(BinaryOp::Add, ..) => a + b,
+            Binary(BinaryOp::Sub, ..) => a - b,
+            Binary(BinaryOp::Max, ..) => a.max(b),
+            Binary(BinaryOp::Min, ..) => a.min(b),
+            Binary(BinaryOp::Eq, ..) => f64::from(a == b),
+            Binary(BinaryOp::Ne, ..) => f64::from(a != b),
+            Binary(BinaryOp::Lt, ..) => f64::from(a < b),
+            Binary(..) => f64::from(a <= b),
+            Select(..) => [b, c][usize::from(a == 0.0)],
+            RoundTo(..) => f64::from(a != 0.0),
+        });
+    }
+    program.results.iter().map(|&result| values[usize::from(result)]).collect()
+}
+
+#[test]
+fn random_programs_on_any_dtypes_and_layouts_mean_what_they_say() {
+    let mut dice = Dice(0);
+    for cpu in backends().iter().flatten() {
+        for _ in 0..500 {
+            let (class, dims) = (dice.pick(&[Class::F32, Class::F32, Class::F64, Class::I64]), dice.pick(&SHAPES));
+            let inputs: Vec<_> = (0..=dice.below(3)).map(|_| any_operand(cpu, &mut dice, class, dims, true)).collect();
+            let mut outputs: Vec<_> =
+                (0..=dice.below(3)).map(|_| any_operand(cpu, &mut dice, class, dims, false)).collect();
+            let program = any_program(&mut dice, class, inputs.len(), outputs.len());
+            let [given, previous] =
+                [&inputs, &outputs].map(|operands| operands.iter().map(Operand::values).collect::<Vec<_>>());
+            let expected: Vec<_> =
+                (0..previous[0].len()).map(|at| read_literally(&program, &given, &previous, at)).collect();
+
+            let views: Vec<_> = inputs.iter().map(Operand::view).collect();
+            cpu.map(&program, &views, &mut outputs.iter_mut().map(Operand::view_mut).collect::<Vec<_>>()).unwrap();
+            for (index, output) in outputs.iter().enumerate() {
+                let stored = expected.iter().map(|results| match output.dtype {
+                    DType::Bool => f64::from(results[index] != 0.0),
+                    DType::U64 if class.is_float() => results[index].max(0.0),
+                    _ => results[index],
+                });
+                let wrapped = Operand::new(cpu, output.dtype, output.layout.clone(), &stored.collect::<Vec<_>>());
+                output.assert_close(&wrapped.values(), &format!("output {index} of {program:?}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn copies_keep_every_bit_between_any_layouts() {
+    let mut dice = Dice(0);
+    for cpu in backends().iter().flatten() {
+        for _ in 0..150 {
+            let dtype = dice.pick(&[DType::I8, DType::I16, DType::I32, DType::I64]);
+            let dims =
+                if dice.below(4) == 0 { dice.pick(&[&[1, 300, 70][..], &[2, 3, 9000]]) } else { dice.pick(&SHAPES) };
+            let source = Operand::random(cpu, dtype, any_layout(&mut dice, dims, true), &mut dice);
+            let mut target = Operand::new(cpu, dtype, any_layout(&mut dice, dims, false), &[]);
+            cpu.copy(source.view(), target.view_mut()).unwrap();
+            target.assert_close(&source.values(), &format!("{:?} to {:?}", source.layout, target.layout));
+        }
+    }
+}
+
+/// Runs one op on columns of values, in the class of `dtype`.
+fn apply(cpu: &Cpu, dtype: DType, op: Instruction, columns: &[&[f64]]) -> tensor_core::Result<Vec<f64>> {
+    let layout = Layout::contiguous(&[columns[0].len()]);
+    let inputs: Vec<_> = columns.iter().map(|values| Operand::new(cpu, dtype, layout.clone(), values)).collect();
+    let instructions: Vec<_> = (0..inputs.len() as u16).map(Input).chain([op]).collect();
+    let mut output = Operand::new(cpu, dtype, layout, &[]);
+    let program = program(Class::of(dtype), &instructions, &[], &[inputs.len() as u16]);
+    let outcome = cpu.map(&program, &inputs.iter().map(Operand::view).collect::<Vec<_>>(), &mut [output.view_mut()]);
+    assert!(outcome.is_ok() || output.bytes().iter().all(|&byte| byte == 0xFF), "a failed launch has written");
+    outcome.map(|()| output.values())
+}
+
+#[test]
+fn opcodes_give_pytorchs_values_at_the_edges() {
+    use {BinaryOp::*, DType::*};
+    const NAN: f64 = f64::NAN;
+    const INF: f64 = f64::INFINITY;
+    let least = i64::MIN as f64;
+    let binary = |op| Binary(op, 0, 1);
+    #[rustfmt::skip]
+    let cases: [(&[DType], Instruction, &[&[f64]], &[f64]); 19] = [
+        (&[F32, F64], binary(Max), &[&[NAN, 1.0, 2.0], &[1.0, NAN, 3.0]], &[NAN, NAN, 3.0]),
+        (&[F32, F64], binary(Min), &[&[NAN, 1.0, 2.0], &[1.0, NAN, 3.0]], &[NAN, NAN, 2.0]),
+        (&[F32, F64], binary(FloorDiv), &[&[1.0, -7.0, 1.0, -1.0], &[0.1, 2.0, 0.0, INF]], &[9.0, -4.0, INF, -1.0]),
+        (&[F32, F64, I64], binary(Rem), &[&[-7.0, 7.0, 6.0], &[2.0, -2.0, 3.0]], &[1.0, -1.0, 0.0]),
+        (&[F32, F64, I64], binary(Fmod), &[&[-7.0, 7.0], &[2.0, -2.0]], &[-1.0, 1.0]),
+        (&[I64], binary(FloorDiv), &[&[-7.0, 7.0, least], &[2.0, -2.0, -1.0]], &[-4.0, -4.0, least]),
+        (&[I64], binary(Pow), &[&[3.0, 2.0, -1.0, 2.0], &[4.0, -1.0, -3.0, 64.0]], &[81.0, 0.0, -1.0, 0.0]),
+        (&[I64], binary(Shl), &[&[1.0, 1.0, 1.0], &[3.0, 64.0, -1.0]], &[8.0, 0.0, 0.0]),
+        (&[I64], binary(Shr), &[&[-8.0, -8.0, 8.0], &[1.0, 70.0, -1.0]], &[-4.0, -1.0, 0.0]),
+        (&[U64], binary(Lt), &[&[-1.0, 1.0], &[1.0, -1.0]], &[0.0, 1.0]),
+        (&[I8], binary(Mul), &[&[100.0, -3.0], &[3.0, 5.0]], &[44.0, -15.0]),
+        (&[F32, F64], Unary(UnaryOp::Round, 0), &[&[0.5, 1.5, 2.5, -3.5]], &[0.0, 2.0, 2.0, -4.0]),
+        (&[F32, F64], Unary(UnaryOp::Sign, 0), &[&[NAN, -0.0, -INF]], &[0.0, 0.0, -1.0]),
+        (&[F32, F64], Unary(UnaryOp::Tanh, 0), &[&[44.0, 95.0, -95.0]], &[1.0, 1.0, -1.0]),
+        (&[F32, F64], Select(0, 1, 2), &[&[NAN, -0.0], &[1.0, 1.0], &[2.0, 2.0]], &[1.0, 2.0]),
+        (&[F32, F64], RoundTo(BF16, 0), &[&[257.0, 259.0, NAN]], &[256.0, 260.0, NAN]),
+        (&[F32, F64], RoundTo(F16, 0), &[&[2049.0, 7e4]], &[2048.0, INF]),
+        (&[I64, U64], RoundTo(I8, 0), &[&[200.0, -1.0]], &[-56.0, -1.0]),
+        (&[I64, U64], RoundTo(U16, 0), &[&[65_537.0, -1.0]], &[1.0, 65_535.0]),
+    ];
+    for [cpu, _] in backends() {
+        for (dtypes, op, columns, expected) in cases {
+            for &dtype in dtypes {
+                let actual = apply(&cpu, dtype, op, columns).unwrap();
+                let same = |(a, b): (&f64, &f64)| a == b || (a.is_nan() && b.is_nan());
+                assert!(actual.iter().zip(expected).all(same), "{op:?} of {dtype} {columns:?} gives {actual:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_integer_divisor_of_zero_is_found_before_anything_is_written() {
+    let mut divisors = vec![3.0; 50_000];
+    divisors[49_999] = 0.0;
+    for cpu in backends().iter().flatten() {
+        let error = apply(cpu, DType::I32, Binary(BinaryOp::Rem, 0, 1), &[&divisors, &divisors]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Arithmetic);
+    }
+}
+
+#[test]
+fn a_result_does_not_depend_on_its_position_or_its_neighbours() {
+    use UnaryOp::*;
+    let mut dice = Dice(0);
+    let values: Vec<_> = (0..5003).map(|_| dice.value() * dice.pick(&[1.0, 10.0, 1e6])).collect();
+    for [cpu, _] in backends() {
+        for op in [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf, Sigmoid] {
+            let run = |values: &[f64]| apply(&cpu, DType::F32, Unary(op, 0), &[values]).unwrap();
+            let (together, in_pieces) = (run(&values), values.chunks(7).flat_map(run));
+            assert!(together.iter().zip(in_pieces).all(|(a, b)| a.to_bits() == b.to_bits()), "{op:?}");
+        }
+    }
+}

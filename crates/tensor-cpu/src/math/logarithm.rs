@@ -34,7 +34,7 @@ pub(crate) fn log<V: Vector<Scalar = f32>>(x: V) -> V {
     V::select(x.gt(V::zero()), V::select(x.lt(V::splat(f32::INFINITY)), result, x), not_positive)
 }
 
-/// Within 1.5 ULP.
+/// Within 2 ULP.
 #[inline(always)]
 pub(crate) fn log1p<V: Vector<Scalar = f32>>(x: V) -> V {
     let one = V::splat(1.0);

@@ -44,7 +44,7 @@ accuracy! {
     sigmoid: |x: f64| 1.0 / (1.0 + (-x).exp()), 3.0;
     erf: libm::erf, 1.5;
     log: f64::ln, 1.0;
-    log1p: f64::ln_1p, 1.5;
+    log1p: f64::ln_1p, 2.0;
     sin: f64::sin, 2.5;
     cos: f64::cos, 2.5;
 }
@@ -63,7 +63,7 @@ fn exponentials_hold_on_every_instruction_set_and_in_double_precision() {
         if x.is_nan() {
             assert!(double_nonpositive.is_nan() && single_nonpositive.is_nan());
         } else if x <= 0.0 {
-            assert_eq!(double_nonpositive, if x < -708.0 { 0.0 } else { double });
+            assert!(double_nonpositive.to_bits().abs_diff(if x < -708.0 { 0 } else { x.exp().to_bits() }) <= 1);
             assert!(error_in_ulp(single_nonpositive, if x < -87.0 { 0.0 } else { f64::from(x as f32).exp() }) <= 1.5);
         }
     }

@@ -58,12 +58,27 @@ impl Threads {
 
     /// Runs `task(index, chunk)` on each of `data.chunks_mut(step)`.
     #[inline]
-    #[allow(unsafe_code)]
     pub fn for_each_chunk<T: Send>(&self, data: &mut [T], step: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-        let (length, data) = (data.len(), Disjoint::new(data));
-        self.for_each(length.div_ceil(step), |index| {
+        self.for_each_chunks(data.len().div_ceil(step), [(data, step)], |index, [chunk]| task(index, chunk));
+    }
+
+    /// Runs `task(index, chunks)` for `0..tasks`, with chunk `index` of each `(slice, step)`. A slice may end early,
+    /// or be empty, and then so do its chunks.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub fn for_each_chunks<T: Send, const N: usize>(
+        &self,
+        tasks: usize,
+        outputs: [(&mut [T], usize); N],
+        task: impl Fn(usize, [&mut [T]; N]) + Sync,
+    ) {
+        let outputs = outputs.map(|(data, step)| (data.len(), step, Disjoint::new(data)));
+        self.for_each(tasks, |index| {
             // SAFETY: each index is run once, and the ranges of two indices do not meet.
-            task(index, unsafe { data.slice(index * step..length.min((index + 1) * step)) });
+            let chunks = outputs.each_ref().map(|&(length, step, ref data)| unsafe {
+                data.slice(length.min(index * step)..length.min((index + 1) * step))
+            });
+            task(index, chunks);
         });
     }
 

@@ -1,4 +1,4 @@
-//! Backends and operands for the tests of products, convolutions and attention.
+//! Backends and operands for the tests of the kernels.
 
 use std::sync::Arc;
 

@@ -1,0 +1,20 @@
+//! Softmax, layer norm and batch norm: kernels that go over a row several times while it is in the cache.
+
+/// A closure that works on vectors, and so must be inlined to keep the instruction set.
+macro_rules! inlined {
+    ($($closure:tt)+) => {
+        std::convert::identity(#[inline(always)] $($closure)+)
+    };
+}
+
+pub(crate) mod channels;
+pub(crate) mod rows;
+pub(crate) mod softmax;
+mod spans;
+#[cfg(test)]
+mod tests;
+
+/// How many rows of this length make a task.
+fn rows_per_task(length: usize) -> usize {
+    ((1 << 13) / length).max(1)
+}

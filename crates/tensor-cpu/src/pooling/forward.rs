@@ -1,0 +1,187 @@
+//! Max and average pooling, with a vector along each row of outputs.
+//!
+//! A plane that has padding is first copied into the middle of a padded one, so that the loops meet no edge.
+
+use std::sync::OnceLock;
+
+use tensor_core::Result;
+use tensor_core::backend::{Outcome, View, ViewMut, Window};
+
+use super::geometry::{Geometry, grid, offset};
+use crate::Cpu;
+use crate::memory::contiguous_mut;
+use crate::simd::{MAX_LANES, Simd, Vector, dispatch};
+
+/// What the loops need for each plane. Positions are `i32`s, which travel in the lanes of `f32` vectors.
+struct Pooling {
+    geometry: Geometry,
+    /// For each tap, its offset in the padded plane and in the plane.
+    taps: Vec<(usize, u32)>,
+    /// For each row of outputs, the offset of its first window in the padded plane.
+    rows: Vec<usize>,
+    /// From one window of a row to the next.
+    stride: usize,
+    mode: Mode,
+}
+
+/// The tables have an entry for each output of a plane, and then a vector's worth of filler.
+enum Mode {
+    Max,
+    /// The position of each window's first tap, and of the first one that meets the input.
+    MaxWithWinners {
+        corners: Vec<f32>,
+        firsts: Vec<f32>,
+    },
+    Average {
+        divisors: Vec<f32>,
+    },
+}
+
+pub(crate) fn max(
+    cpu: &Cpu,
+    window: &Window,
+    input: View<'_>,
+    output: ViewMut<'_>,
+    mut winners: Option<ViewMut<'_>>,
+) -> Result<Outcome> {
+    let geometry = Geometry::new(window, input.dims(), output.dims());
+    let table = |position: &dyn Fn([usize; 3]) -> Option<[usize; 3]>| {
+        let bits = |index| f32::from_bits(position(index).map_or(0, |at| offset(at, geometry.inputs())) as u32);
+        grid(geometry.outputs()).map(bits).chain([0.0; MAX_LANES]).collect()
+    };
+    let mode = match winners {
+        None => Mode::Max,
+        Some(_) => Mode::MaxWithWinners {
+            corners: table(&|index| {
+                Some(geometry.each(index, |side, at| (at * side.stride).wrapping_sub(side.padding[0])))
+            }),
+            firsts: table(&|index| {
+                let [d, h, w] = geometry.each(index, |side, at| side.first_met(at));
+                Some([d?, h?, w?])
+            }),
+        },
+    };
+    Pooling::new(geometry, mode).run(cpu, input, output, winners.as_mut().map(contiguous_mut).unwrap_or_default())
+}
+
+pub(crate) fn average(
+    cpu: &Cpu,
+    window: &Window,
+    count_padding: bool,
+    input: View<'_>,
+    output: ViewMut<'_>,
+) -> Result<Outcome> {
+    let geometry = Geometry::new(window, input.dims(), output.dims());
+    let mut divisors = geometry.divisors(count_padding);
+    divisors.extend([1.0; MAX_LANES]);
+    Pooling::new(geometry, Mode::Average { divisors }).run(cpu, input, output, &mut [])
+}
+
+impl Pooling {
+    fn new(geometry: Geometry, mode: Mode) -> Pooling {
+        let (padded, [depth, height, width]) = (geometry.padded(), geometry.outputs());
+        let taps =
+            grid(geometry.sides.map(|side| side.taps)).map(|tap| geometry.each(tap, |side, tap| tap * side.dilation));
+        let rows = grid([depth, height, 1]).map(|row| offset(geometry.each(row, |side, at| at * side.stride), padded));
+        Pooling {
+            taps: taps.map(|at| (offset(at, padded), offset(at, geometry.inputs()) as u32)).collect(),
+            rows: rows.collect(),
+            stride: if width == 1 { 1 } else { geometry.sides[2].stride },
+            geometry,
+            mode,
+        }
+    }
+
+    fn run(&self, cpu: &Cpu, input: View<'_>, output: ViewMut<'_>, winners: &mut [f32]) -> Result<Outcome> {
+        let (step, [inputs, outputs, _]) = (self.geometry.planes_per_task(), self.geometry.plane_sizes());
+        let (tasks, input, failure) = (input.dims()[0].div_ceil(step), &*cpu.read_singles(input)?, OnceLock::new());
+        let outcome = cpu.write_singles(Some(output), &mut |output| {
+            let results = [(output, step * outputs), (&mut *winners, step * outputs)];
+            cpu.threads.for_each_chunks(tasks, results, |task, [output, winners]| {
+                if let Err(error) = self.planes(cpu, &input[task * step * inputs..], output, winners) {
+                    failure.get_or_init(|| error);
+                }
+            });
+        });
+        failure.into_inner().map_or(outcome, Err)
+    }
+
+    /// Pools as many planes as `output` holds.
+    fn planes(&self, cpu: &Cpu, input: &[f32], output: &mut [f32], winners: &mut [f32]) -> Result<()> {
+        let [inputs, outputs, padded] = self.geometry.plane_sizes();
+        // The last vector of a row reads on beyond it.
+        let (planes, reach) = (output.len() / outputs, padded.saturating_add(MAX_LANES * self.stride));
+        let needs_copy = |plane: usize| padded != inputs || input.len() - plane * inputs < reach;
+        let copy = &mut *cpu.scratch(if needs_copy(planes - 1) { reach } else { 0 })?;
+        copy.fill(if matches!(self.mode, Mode::Average { .. }) { 0.0 } else { f32::NEG_INFINITY });
+        for plane in 0..planes {
+            let source = &input[plane * inputs..];
+            let source = if needs_copy(plane) { self.pad(&source[..inputs], copy) } else { source };
+            let (output, winners) =
+                (&mut output[plane * outputs..], winners.get_mut(plane * outputs..).unwrap_or_default());
+            dispatch!(cpu.isa, S => self.plane::<<S as Simd>::F32>(source, output, winners));
+        }
+        Ok(())
+    }
+
+    fn pad<'a>(&self, plane: &[f32], copy: &'a mut [f32]) -> &'a [f32] {
+        let ([depth, height, width], padded) = (self.geometry.inputs(), self.geometry.padded());
+        for (row, index) in plane.chunks(width).zip(grid([depth, height, 1])) {
+            let start = offset(self.geometry.each(index, |side, at| at + side.padding[0]), padded);
+            copy[start..][..width].copy_from_slice(row);
+        }
+        copy
+    }
+
+    /// A row's last vector spills into the results after it, which are written later.
+    #[inline(always)]
+    fn plane<V: Vector<Scalar = f32>>(&self, source: &[f32], output: &mut [f32], winners: &mut [f32]) {
+        let width = self.geometry.sides[2].output;
+        for (row, &start) in self.rows.iter().enumerate() {
+            for column in (0..width).step_by(V::LANES) {
+                let (windows, at) = (&source[start + column * self.stride..], row * width + column);
+                let mut result = V::splat(f32::NEG_INFINITY);
+                match &self.mode {
+                    Mode::Max => {
+                        for &(tap, _) in &self.taps {
+                            let value = self.load::<V>(&windows[tap..]);
+                            result = V::select(value.is_nan(), value, value.greater_or(result));
+                        }
+                    }
+                    Mode::MaxWithWinners { corners, firsts } => {
+                        let (corner, mut winner) = (V::load(&corners[at..]), V::load(&firsts[at..]));
+                        for &(tap, position) in &self.taps {
+                            let value = self.load::<V>(&windows[tap..]);
+                            let stays = value.le(result) | result.is_nan();
+                            result = V::select(stays, result, value);
+                            winner = V::select(stays, winner, corner.bits_add(V::splat_bits(position.into())));
+                        }
+                        winner.store_partial(&mut winners[at..]);
+                    }
+                    Mode::Average { divisors } => {
+                        result = V::zero();
+                        for &(tap, _) in &self.taps {
+                            result = result + self.load(&windows[tap..]);
+                        }
+                        result = result / V::load(&divisors[at..]);
+                    }
+                }
+                result.store_partial(&mut output[at..]);
+            }
+        }
+    }
+
+    /// One element of each of consecutive windows.
+    #[inline(always)]
+    fn load<V: Vector<Scalar = f32>>(&self, source: &[f32]) -> V {
+        match self.stride {
+            2 => V::load(source).unzip(V::load(&source[V::LANES..])).0,
+            1 => V::load(source),
+            stride => {
+                let mut lanes = [0.0; MAX_LANES];
+                lanes[..V::LANES].iter_mut().enumerate().for_each(|(lane, value)| *value = source[lane * stride]);
+                V::load(&lanes)
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Max and average pooling over `[planes, d, h, w]`.
+
+pub(crate) mod backward;
+pub(crate) mod forward;
+mod geometry;
+#[cfg(test)]
+mod tests;
