@@ -1,0 +1,27 @@
+//! The backend for any GPU with a Vulkan, Metal or DirectX 12 driver. It trains as well as it infers, and needs no
+//! toolkit: kernels are written in WGSL, and the driver compiles each when it is first used.
+//!
+//! ```no_run
+//! use tensor_core::{DType, Tensor};
+//!
+//! let gpu = tensor_wgpu::device()?;
+//! let x = Tensor::ones([2, 3], DType::F32, &gpu)?;
+//! assert_eq!(x.sum(..)?.item::<f32>()?, 6.0);
+//! # tensor_core::Result::Ok(())
+//! ```
+//!
+//! Ops return once they are queued. Only a read or [`Device::synchronize`](tensor_core::Device::synchronize) waits, so
+//! that is also where an index out of range or an integer division by zero is reported, with the line that caused it.
+
+mod adapter;
+mod backend;
+mod kernels;
+mod launch;
+mod runtime;
+mod shader;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+pub use adapter::{Adapter, AdapterKind, adapters, device};
+pub use backend::Wgpu;

@@ -1,0 +1,83 @@
+//! The connection to the driver, which turns every way that `wgpu` can fail into an `Error`.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use tensor_core::backend::bail;
+use tensor_core::{Error, ErrorKind, Result};
+use wgpu::ErrorFilter;
+
+use crate::Adapter;
+
+pub struct Driver {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    /// Why queued work was lost. Any tensor may then hold stale values, so every later launch and read fails.
+    failure: Arc<OnceLock<String>>,
+    waits: AtomicUsize,
+}
+
+impl Driver {
+    pub fn open(adapter: &Adapter) -> Result<Driver> {
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.features,
+            required_limits: adapter.limits.clone(),
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.raw.request_device(&descriptor))
+            .map_err(|error| Error::new(ErrorKind::Device, format!("cannot open {adapter}: {error}")))?;
+        let failure = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| _ = on_error.set(error.to_string())));
+        device.set_device_lost_callback(move |reason, message| {
+            _ = on_loss.set(format!("the device was lost ({reason:?}) {message}"));
+        });
+        Ok(Driver { device, queue, failure, waits: AtomicUsize::new(0) })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |cause| self.fail(cause))
+    }
+
+    /// Fails for good, unless there is an earlier cause to report.
+    pub fn fail<T>(&self, cause: impl ToString) -> Result<T> {
+        let cause = self.failure.get_or_init(|| cause.to_string());
+        bail!(Device, "the GPU has failed, and its tensors are lost: {}", cause.trim_end())
+    }
+
+    /// Makes a call whose failure harms nothing else.
+    pub fn attempt<T>(&self, what: std::fmt::Arguments<'_>, call: impl FnOnce() -> T) -> Result<T> {
+        let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let value = call();
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        self.check()?;
+        match errors.first() {
+            None => Ok(value),
+            Some(wgpu::Error::OutOfMemory { .. }) => bail!(OutOfMemory, "cannot {what}: the GPU is out of memory"),
+            Some(error) => bail!(Device, "cannot {what}: {error}"),
+        }
+    }
+
+    pub fn create_buffer(&self, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.attempt(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
+    }
+
+    /// Blocks until everything submitted so far has run.
+    pub fn wait(&self) -> Result<()> {
+        self.waits.fetch_add(1, Relaxed);
+        // `wgpu` has no error for a device that is lost during the wait: it panics.
+        match catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::wait_indefinitely()))) {
+            Ok(Ok(_)) => self.check(),
+            Ok(Err(error)) => self.fail(error),
+            Err(_) => self.fail("the device was lost"),
+        }
+    }
+
+    pub fn waits(&self) -> usize {
+        self.waits.load(Relaxed)
+    }
+}
