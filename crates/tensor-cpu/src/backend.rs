@@ -5,13 +5,14 @@ use std::sync::Arc;
 use tensor_core::DType;
 use tensor_core::Result;
 use tensor_core::backend::{
-    Backend, Factorizer, FusedKernels, NormGradients, NormStatistics, Outcome, RowNorm, View, ViewMut, Window,
+    Attention, AttentionGradients, Backend, Convolution, Factorizer, FusedKernels, NormGradients, NormStatistics,
+    Outcome, RowNorm, View, ViewMut, Window,
 };
 
 use crate::memory::Pool;
 use crate::simd::Isa;
 use crate::threads::Threads;
-use crate::{norm, pooling};
+use crate::{attention, conv, norm, pooling};
 
 pub(crate) struct Cpu {
     pub threads: Threads,
@@ -90,6 +91,57 @@ impl FusedKernels for Cpu {
         gradients: NormGradients<'_>,
     ) -> Result<Outcome> {
         self.offer_single(grad.dtype, || norm::channels::backward(self, input, weight, statistics, grad, gradients))
+    }
+
+    fn convolve(
+        &self,
+        convolution: &Convolution,
+        input: View<'_>,
+        weight: View<'_>,
+        bias: Option<View<'_>>,
+        output: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer(|| conv::forward(self, convolution, input, weight, bias, output).map(|()| Outcome::Done))
+    }
+
+    fn convolve_backward_input(
+        &self,
+        convolution: &Convolution,
+        grad: View<'_>,
+        weight: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer(|| conv::backward_input(self, convolution, grad, weight, result).map(|()| Outcome::Done))
+    }
+
+    fn convolve_backward_weight(
+        &self,
+        convolution: &Convolution,
+        input: View<'_>,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer(|| conv::backward_weight(self, convolution, input, grad, result).map(|()| Outcome::Done))
+    }
+
+    fn attention(
+        &self,
+        attention: Attention<'_>,
+        output: ViewMut<'_>,
+        statistics: Option<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        self.offer(|| attention::forward(self, attention, output, statistics).map(|()| Outcome::Done))
+    }
+
+    fn attention_backward(
+        &self,
+        attention: Attention<'_>,
+        output: View<'_>,
+        statistics: View<'_>,
+        grad: View<'_>,
+        gradients: AttentionGradients<'_>,
+    ) -> Result<Outcome> {
+        self.offer(|| attention::backward(self, attention, output, statistics, grad, gradients).map(|()| Outcome::Done))
     }
 
     fn max_pool(

@@ -4,13 +4,14 @@
 
 #![allow(dead_code)]
 
+mod attention;
 mod backend;
 mod builder;
+mod conv;
 mod convert;
 mod copy;
 #[cfg(test)]
 mod fixture;
-#[allow(unused_imports)]
 mod gemm;
 mod generate;
 mod indexing;

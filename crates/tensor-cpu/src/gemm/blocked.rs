@@ -8,15 +8,15 @@ use crate::Cpu;
 use crate::simd::{Float, Isa, Real};
 
 /// The most terms that are summed in one pass. It alone decides how a result is rounded.
-const DEPTH: usize = 384;
+pub(crate) const DEPTH: usize = 384;
 /// A packed block of the right operand takes half of a small second-level cache.
-const RIGHT_BYTES: usize = 256 << 10;
+pub(crate) const RIGHT_BYTES: usize = 256 << 10;
 /// The most that a task keeps of an output which the tile kernel cannot write in place.
 const STAGE_BYTES: usize = 256 << 10;
 /// The rows of the left operand that are copied at a time, if it must be.
 const COPIED_ROWS: usize = 8 * Tile::ROWS;
 /// The fewest multiplications that pay for a task.
-const TASK_WORK: usize = 1 << 17;
+pub(crate) const TASK_WORK: usize = 1 << 17;
 
 pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     let tile = Tile::of::<T::Real>(cpu.isa);

@@ -15,7 +15,7 @@ mod tile;
 use std::num::Wrapping;
 
 use batch::Batch;
-pub(crate) use blocked::padded;
+pub(crate) use blocked::{DEPTH, RIGHT_BYTES, TASK_WORK, padded};
 pub(crate) use convert::{convert, copied, widened};
 use half::{bf16, f16};
 pub(crate) use matrix::{Matrix, MatrixMut, even_step, piece, pieces};

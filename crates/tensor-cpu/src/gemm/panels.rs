@@ -54,6 +54,12 @@ impl<'a, R: Real> Panels<'a, R> {
         Self::packed(isa, buffer, source.shape)
     }
 
+    /// With the zeros after the last column counted in, up to `columns`: whole vectors are faster to store.
+    #[inline]
+    pub fn with_columns(self, columns: usize) -> Self {
+        Panels { shape: [self.shape[0], columns], ..self }
+    }
+
     /// The rows from `first` on.
     #[inline]
     pub fn rows_from(self, first: usize) -> Self {

@@ -82,6 +82,21 @@ impl Threads {
         });
     }
 
+    /// As [`Threads::for_each_chunk`], with errors as in [`Threads::try_for_each`].
+    #[allow(unsafe_code)]
+    pub fn try_for_each_chunk<T: Send>(
+        &self,
+        data: &mut [T],
+        step: usize,
+        task: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (length, data) = (data.len(), Disjoint::new(data));
+        self.try_for_each(length.div_ceil(step), |index| {
+            // SAFETY: each index is run once, and the ranges of two indices do not meet.
+            task(index, unsafe { data.slice(index * step..length.min((index + 1) * step)) })
+        })
+    }
+
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         let shared = tasks > 1 && self.count > 1 && self.team.get_or_init(|| Team::new(self.count)).run(tasks, task);
         if !shared {

@@ -1,0 +1,115 @@
+//! The matrices of each head. Heads are numbered through the whole batch.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use tensor_core::DType;
+use tensor_core::backend::{Attention, Layout, View, ViewMut};
+
+use crate::Cpu;
+use crate::gemm::{Matrix, MatrixMut, TASK_WORK};
+use crate::memory::{elements, elements_mut};
+use crate::simd::{Float, Real};
+use crate::threads::Disjoint;
+
+pub(super) struct Heads<'a, T> {
+    pub cpu: &'a Cpu,
+    pub attention: Attention<'a>,
+    pub count: usize,
+    /// The query heads that share a key head.
+    pub group: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub width: usize,
+    pub value_width: usize,
+    element: PhantomData<T>,
+}
+
+/// The mask of one head, as `[queries, keys]`.
+pub(super) enum Mask<'a, T> {
+    Visible(Matrix<'a, u8>),
+    Added(Matrix<'a, T>),
+}
+
+impl<'a, T: Float> Heads<'a, T> {
+    pub fn new(cpu: &'a Cpu, attention: Attention<'a>) -> Self {
+        let (query, value) = (attention.query.dims(), attention.value.dims());
+        let (count, group) = (query[0] * query[1], query[1] / value[1]);
+        let (queries, keys, width, value_width) = (query[2], value[2], query[3], value[3]);
+        Heads { cpu, attention, count, group, queries, keys, width, value_width, element: PhantomData }
+    }
+
+    pub fn scale(&self) -> T::Real {
+        Real::from_f64(self.attention.scale)
+    }
+
+    pub fn query(&self, head: usize) -> Matrix<'a, T> {
+        matrix(self.attention.query, head)
+    }
+
+    /// The keys that a query head uses.
+    pub fn key(&self, head: usize) -> Matrix<'a, T> {
+        matrix(self.attention.key, head / self.group)
+    }
+
+    pub fn value(&self, head: usize) -> Matrix<'a, T> {
+        matrix(self.attention.value, head / self.group)
+    }
+
+    pub fn mask(&self, head: usize) -> Option<Mask<'a, T>> {
+        let mask = self.attention.mask?;
+        Some(if mask.dtype == DType::Bool {
+            Mask::Visible(matrix(mask, head))
+        } else {
+            Mask::Added(matrix(mask, head))
+        })
+    }
+
+    /// How many keys causality lets a query see.
+    pub fn horizon(&self, query: usize) -> usize {
+        self.attention.causal_offset.map_or(self.keys, |offset| offset.saturating_add(query + 1).min(self.keys))
+    }
+
+    /// How many pieces of work, of `queries` queries each, make a task.
+    pub fn per_task(&self, queries: usize) -> usize {
+        (TASK_WORK / (queries.max(8) * self.keys * (self.width + self.value_width))).max(1)
+    }
+}
+
+fn offset(layout: &Layout, head: usize) -> usize {
+    head / layout.dims()[1] * layout.strides()[0] + head % layout.dims()[1] * layout.strides()[1]
+}
+
+/// One head of `[batch, heads, rows, columns]`.
+pub(super) fn matrix<T: Pod>(view: View<'_>, head: usize) -> Matrix<'_, T> {
+    let (dims, strides) = (view.dims(), view.layout.strides());
+    Matrix {
+        data: &elements(&view)[offset(view.layout, head)..],
+        shape: [dims[2], dims[3]],
+        strides: [strides[2], strides[3]],
+    }
+}
+
+/// A `[batch, heads, rows, columns]` with dense rows, that tasks write.
+pub(super) struct Outputs<'a, T> {
+    data: Disjoint<'a, T>,
+    layout: &'a Layout,
+}
+
+impl<'a, T: Pod> Outputs<'a, T> {
+    pub fn new(view: &'a mut ViewMut<'_>) -> Self {
+        Outputs { layout: view.layout, data: Disjoint::new(elements_mut(view)) }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else may touch these rows of this head while the result lives.
+    pub unsafe fn rows(&self, head: usize, rows: Range<usize>) -> MatrixMut<'_, T> {
+        let (stride, shape) = (self.layout.strides()[2], [rows.len(), self.layout.dims()[3]]);
+        // SAFETY: the caller's promise; and an output does not overlap itself.
+        unsafe { MatrixMut::part_of(&self.data, offset(self.layout, head) + rows.start * stride, shape, [stride, 1]) }
+    }
+}

@@ -1,0 +1,185 @@
+//! Each method and pass against the definition of a convolution, summed in `f64`.
+
+use tensor_core::DType::{self, *};
+use tensor_core::backend::{Convolution, Layout, Window};
+
+use super::geometry::Geometry;
+use crate::Cpu;
+use crate::fixture::{Dice, Operand, backends};
+
+struct Case {
+    convolution: Convolution,
+    input: [usize; 5],
+    weight: [usize; 5],
+    output: [usize; 5],
+}
+
+impl Case {
+    /// The channels are those of one group. `None` if the window does not fit.
+    fn new([images, groups, inputs, outputs]: [usize; 4], size: [usize; 3], window: Window) -> Option<Case> {
+        let fit = |dim: usize| {
+            let span = (window.size[dim] - 1) * window.dilation[dim] + 1;
+            Some(
+                (size[dim] + window.padding[dim][0] + window.padding[dim][1]).checked_sub(span)? / window.stride[dim]
+                    + 1,
+            )
+        };
+        Some(Case {
+            convolution: Convolution { window, groups },
+            input: [images, groups * inputs, size[0], size[1], size[2]],
+            weight: [groups * outputs, inputs, window.size[0], window.size[1], window.size[2]],
+            output: [images, groups * outputs, fit(0)?, fit(1)?, fit(2)?],
+        })
+    }
+
+    fn square(sizes: [usize; 4], [height, width]: [usize; 2], side: usize, stride: usize, padding: [usize; 2]) -> Case {
+        let window = Window {
+            size: [1, side, side],
+            stride: [1, stride, stride],
+            dilation: [1; 3],
+            padding: [[0; 2], padding, padding],
+        };
+        Case::new(sizes, [1, height, width], window).unwrap()
+    }
+
+    fn geometry(&self) -> Geometry {
+        Geometry::new(&self.convolution, &self.input, &self.output)
+    }
+
+    /// Calls `term` with the positions of an input, a weight and the output that their product is part of.
+    fn for_each_term(&self, mut term: impl FnMut(usize, usize, usize)) {
+        let (Window { size, stride, dilation, padding }, inputs) = (self.convolution.window, self.weight[1]);
+        let volume = |dims: &[usize]| dims.iter().product::<usize>();
+        let split =
+            |index: usize, dims: &[usize]| [index / dims[2] / dims[1], index / dims[2] % dims[1], index % dims[2]];
+        let (taps, positions, plane) = (volume(&size), volume(&self.output[2..]), volume(&self.input[2..]));
+        for (position, tap) in (0..positions).flat_map(|position| (0..taps).map(move |tap| (position, tap))) {
+            let (o, t) = (split(position, &self.output[2..]), split(tap, &size));
+            let at = (0..3).try_fold(0, |at, dim| {
+                let i = (o[dim] * stride[dim] + t[dim] * dilation[dim]).checked_sub(padding[dim][0])?;
+                (i < self.input[2 + dim]).then(|| at * self.input[2 + dim] + i)
+            });
+            let Some(at) = at else { continue };
+            for output in 0..self.output[0] * self.output[1] {
+                let (filter, first) =
+                    (output % self.output[1], output / (self.output[1] / self.convolution.groups) * inputs);
+                for channel in 0..inputs {
+                    term(
+                        (first + channel) * plane + at,
+                        (filter * inputs + channel) * taps + tap,
+                        output * positions + position,
+                    );
+                }
+            }
+        }
+    }
+
+    /// `spoil` may change the values of the input and of the output's gradient.
+    fn check(&self, backends: &[[Cpu; 2]], dtype: DType, dice: &mut Dice, spoil: impl Fn(&mut [f64])) {
+        let cpu = &backends[0][0];
+        let layout = |dims: &[usize]| Layout::new(dims, Layout::contiguous(dims).strides(), 1);
+        let [input, weight, grad, bias] = [&self.input[..], &self.weight, &self.output, &self.weight[..1]]
+            .map(|dims| Operand::random(cpu, dtype, layout(dims), dice));
+        let [input, grad] = [input, grad].map(|operand| {
+            let mut values = operand.values();
+            spoil(&mut values);
+            Operand::new(cpu, dtype, operand.layout, &values)
+        });
+        let bias = (dice.below(2) == 0).then_some(bias);
+
+        let (x, w, g) = (input.values(), weight.values(), grad.values());
+        let (mut dx, mut dw, mut y) = (vec![0.0; x.len()], vec![0.0; w.len()], vec![0.0; g.len()]);
+        for (plane, &bias) in y
+            .chunks_mut(self.output[2..].iter().product())
+            .zip(bias.iter().flat_map(Operand::values).collect::<Vec<_>>().iter().cycle())
+        {
+            plane.fill(bias);
+        }
+        self.for_each_term(|i, k, o| {
+            y[o] += x[i] * w[k];
+            dx[i] += g[o] * w[k];
+            dw[k] += x[i] * g[o];
+        });
+
+        for pair in backends {
+            let [alone, together] = pair.each_ref().map(|cpu| {
+                let [mut y, mut dx, mut dw] =
+                    [self.output, self.input, self.weight].map(|dims| Operand::new(cpu, dtype, layout(&dims), &[]));
+                let (convolution, bias) = (&self.convolution, bias.as_ref().map(Operand::view));
+                super::forward(cpu, convolution, input.view(), weight.view(), bias, y.view_mut()).unwrap();
+                super::backward_input(cpu, convolution, grad.view(), weight.view(), dx.view_mut()).unwrap();
+                super::backward_weight(cpu, convolution, input.view(), grad.view(), dw.view_mut()).unwrap();
+                [y, dx, dw]
+            });
+            for (pass, expected) in [&y, &dx, &dw].into_iter().enumerate() {
+                let case = format!(
+                    "{:?} {dtype} pass {pass} of {:?}, {:?}, {:?}",
+                    pair[0].isa, self.input, self.weight, self.convolution
+                );
+                alone[pass].assert_close(expected, &case);
+                assert!(alone[pass].bytes() == together[pass].bytes(), "{case}: the thread count changes the result");
+            }
+        }
+    }
+}
+
+#[test]
+fn any_window_in_any_dimensions_is_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for _ in 0..600 {
+        let (rank, mut size) = (1 + dice.below(3), [1; 3]);
+        let mut window = Window { size: [1; 3], stride: [1; 3], dilation: [1; 3], padding: [[0; 2]; 3] };
+        for dim in 3 - rank..3 {
+            size[dim] = 1 + dice.below(if dim == 2 { [300, 40, 9][rank - 1] } else { 7 });
+            (window.size[dim], window.stride[dim]) = (1 + dice.below(4), dice.pick(&[1, 1, 2, 2, 3]));
+            (window.dilation[dim], window.padding[dim]) =
+                (dice.pick(&[1, 1, 2]), [dice.pick(&[0, 1, 2, 9]), dice.below(3)]);
+        }
+        let sizes = match dice.below(4) {
+            0 => [1 + dice.below(2), 8 + dice.below(30), 1, 1],
+            _ => [1 + dice.below(3), 1 + dice.below(2), 1 + dice.below(4), 1 + dice.below(9)],
+        };
+        if let Some(case) = Case::new(sizes, size, window) {
+            case.check(&backends, dice.pick(&[F32, F32, F64, F16, BF16]), dice, |_| {});
+        }
+    }
+}
+
+#[test]
+fn direct_convolutions_of_several_blocks_are_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for case in [
+        Case::square([1, 1, 3, 16], [70, 66], 7, 2, [3, 3]),
+        Case::square([21, 1, 50, 20], [7, 8], 3, 2, [1, 1]),
+        Case::square([1, 1, 400, 390], [5, 4], 1, 1, [0, 0]),
+        Case::square([3, 2, 9, 14], [37, 41], 1, 1, [0, 0]),
+        Case::square([2, 1, 2, 3], [25, 25], 21, 1, [4, 4]),
+    ] {
+        case.check(&backends, F32, dice, |_| {});
+        case.check(&backends, F64, dice, |_| {});
+    }
+}
+
+#[test]
+fn winograd_is_right_for_any_padding_and_either_shared_operand() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for case in [
+        Case::square([1, 1, 70, 83], [13, 14], 3, 1, [1, 1]),
+        Case::square([5, 1, 17, 19], [9, 14], 3, 1, [0, 0]),
+        Case::square([1, 1, 16, 70], [10, 150], 3, 1, [2, 0]),
+        Case::square([1, 1, 24, 16], [21, 30], 3, 1, [9, 3]),
+        Case::square([11, 1, 16, 16], [60, 52], 3, 1, [1, 1]),
+    ] {
+        assert!(super::winograd::suits(&case.geometry()));
+        case.check(&backends, F32, dice, |_| {});
+    }
+}
+
+#[test]
+fn an_infinity_or_nan_does_not_spread_over_its_tile() {
+    let case = Case::square([1, 1, 16, 16], [20, 20], 3, 1, [1, 1]);
+    assert!(super::winograd::suits(&case.geometry()));
+    for value in [f64::INFINITY, f64::NAN] {
+        case.check(&backends(), F32, &mut Dice(0), |values| values[3 * 400 + 9 * 20 + 6] = value);
+    }
+}

@@ -1,0 +1,224 @@
+//! Cuts images into blocks of tiles, and takes a block to and from the points.
+//!
+//! On the way a block's pixels are transposed, so that the channels of each lie together.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use tensor_core::Result;
+
+use super::transform::{Map, OUTPUT_SIDE, POINTS, SIDE, Squares, transform};
+use crate::Cpu;
+use crate::gemm::{Matrix, MatrixMut, Tile, convert, copied, even_step, padded, piece, pieces};
+use crate::threads::Disjoint;
+
+/// The shape of a contiguous `[images, channels, height, width]`, and how far before it the first tile starts.
+#[derive(Clone, Copy)]
+pub(super) struct Planes {
+    pub channels: usize,
+    pub size: [usize; 2],
+    pub padding: [isize; 2],
+}
+
+/// Images, rows of tiles and columns of tiles.
+pub(super) struct Block([Range<usize>; 3]);
+
+impl Block {
+    pub fn tiles(&self) -> usize {
+        self.0.iter().map(Range::len).product()
+    }
+}
+
+pub(super) struct Tiling {
+    sizes: [usize; 3],
+    steps: [usize; 3],
+}
+
+impl Tiling {
+    /// Blocks of at most `limit` tiles.
+    pub fn new(images: usize, [height, width]: [usize; 2], limit: usize) -> Tiling {
+        let sizes = [images, height.div_ceil(OUTPUT_SIDE), width.div_ceil(OUTPUT_SIDE)];
+        let columns = even_step(sizes[2], limit / 2, 1);
+        let rows = even_step(sizes[1], limit / columns, 1);
+        Tiling { sizes, steps: [even_step(images, limit / (rows * columns), 1), rows, columns] }
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.sizes.iter().zip(self.steps).map(|(size, step)| size.div_ceil(step)).product()
+    }
+
+    pub fn block(&self, index: usize) -> Block {
+        let [_, down, across] = [0, 1, 2].map(|dim| self.sizes[dim].div_ceil(self.steps[dim]));
+        let indices = [index / (down * across), index / across % down, index % across];
+        Block([0, 1, 2].map(|dim| piece(self.sizes[dim], self.steps[dim], indices[dim])))
+    }
+
+    /// The layout of any block with this many channels.
+    pub fn spectrum(&self, cpu: &Cpu, channels: usize) -> Spectrum {
+        Spectrum::new(cpu, self.steps.iter().product(), channels)
+    }
+}
+
+/// The layout of a matrix for each point, whose rows are whole vectors.
+#[derive(Clone, Copy)]
+pub(super) struct Spectrum {
+    pub row_stride: usize,
+    pub point_stride: usize,
+}
+
+impl Spectrum {
+    pub fn new(cpu: &Cpu, rows: usize, columns: usize) -> Spectrum {
+        let row_stride = whole_vectors(cpu, columns);
+        Spectrum { row_stride, point_stride: padded::<f32>(rows * row_stride) }
+    }
+
+    pub fn len(self) -> usize {
+        POINTS * self.point_stride
+    }
+
+    pub fn at(self, data: &[f32], point: usize, shape: [usize; 2]) -> Matrix<'_, f32> {
+        Matrix::row_major(&data[point * self.point_stride..], shape, self.row_stride)
+    }
+
+    pub fn at_mut(self, data: &mut [f32], point: usize, shape: [usize; 2]) -> MatrixMut<'_, f32> {
+        MatrixMut::row_major(&mut data[point * self.point_stride..], shape, self.row_stride)
+    }
+
+    /// A square for each row.
+    pub fn squares(self) -> Squares {
+        Squares::regular(SIDE, self.row_stride, self.point_stride)
+    }
+}
+
+pub(super) fn whole_vectors(cpu: &Cpu, channels: usize) -> usize {
+    channels.next_multiple_of(Tile::of::<f32>(cpu.isa).lanes)
+}
+
+/// The pixels of one image that the tiles of a block cover, as `[rows, columns, width]`. After them comes one more,
+/// which stands for all those outside the image.
+struct Stage<'a> {
+    planes: Planes,
+    block: &'a Block,
+    side: usize,
+    ranges: [Range<usize>; 2],
+    width: usize,
+}
+
+impl<'a> Stage<'a> {
+    fn new(planes: Planes, block: &'a Block, side: usize, width: usize) -> Self {
+        let ranges = [0, 1].map(|dim| {
+            let clip = |at: usize| at.saturating_add_signed(-planes.padding[dim]).min(planes.size[dim]);
+            clip(block.0[dim + 1].start * OUTPUT_SIDE)..clip((block.0[dim + 1].end - 1) * OUTPUT_SIDE + side)
+        });
+        Stage { planes, block, side, ranges, width }
+    }
+
+    fn outside(&self) -> usize {
+        self.ranges[0].len() * self.ranges[1].len() * self.width
+    }
+
+    /// Each stretch of pixels that is contiguous in a plane: where it starts there, and its place here.
+    fn stretches(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let ([rows, columns], image_width) = (self.ranges.clone(), self.planes.size[1]);
+        let pixels = rows.len() * columns.len();
+        let step = if columns.len() == image_width { pixels } else { columns.len() };
+        pieces(0..pixels, step).zip(rows).map(move |(place, row)| (row * image_width + columns.start, place))
+    }
+
+    /// Calls `visit` with each series of tiles in a row that lie alike, and the number of its first.
+    fn for_each_series(&self, mut visit: impl FnMut(usize, &Squares, usize)) {
+        let ([_, rows, columns], outside) = (&self.block.0, self.outside());
+        let offsets = |dim: usize, tile: usize, stride: usize| -> [usize; SIDE] {
+            std::array::from_fn(|index| {
+                let at = (tile * OUTPUT_SIDE + index).wrapping_add_signed(-self.planes.padding[dim]);
+                if self.ranges[dim].contains(&at) { (at - self.ranges[dim].start) * stride } else { outside }
+            })
+        };
+        let inside = |offsets: [usize; SIDE]| offsets[0] != outside && offsets[self.side - 1] != outside;
+        for row in rows.clone() {
+            let down = offsets(0, row, self.ranges[1].len() * self.width);
+            let mut column = columns.start;
+            while column < columns.end {
+                let across = offsets(1, column, self.width);
+                let mut count = 1;
+                if inside(down) && inside(across) {
+                    count += (column + 1..columns.end).take_while(|&next| inside(offsets(1, next, self.width))).count();
+                }
+                let squares =
+                    Squares::new(self.side, OUTPUT_SIDE * self.width, |y, x| (down[y] + across[x]).min(outside));
+                visit((row - rows.start) * columns.len() + column - columns.start, &squares, count);
+                column += count;
+            }
+        }
+    }
+}
+
+impl Planes {
+    fn plane(&self) -> usize {
+        self.size[0] * self.size[1]
+    }
+
+    /// Takes some channels of a block of `tensor` to the points, by [`Map::FromInput`] or [`Map::FromOutput`].
+    pub fn analyse(
+        self,
+        cpu: &Cpu,
+        map: Map,
+        tensor: &[f32],
+        (block, channels): (&Block, Range<usize>),
+        (target, spectrum): (&mut [f32], Spectrum),
+    ) -> Result<()> {
+        let (side, width) =
+            (if matches!(map, Map::FromInput) { SIDE } else { OUTPUT_SIDE }, whole_vectors(cpu, channels.len()));
+        let (stage, to) = (Stage::new(self, block, side, width), spectrum.squares());
+        let mut pixels = cpu.scratch::<f32>(stage.outside() + width)?;
+        pixels[if width == channels.len() { stage.outside() } else { 0 }..].fill(0.0);
+        let per_image = block.tiles() / block.0[0].len();
+        for (index, image) in block.0[0].clone().enumerate() {
+            let planes = &tensor[(image * self.channels + channels.start) * self.plane()..];
+            for (start, place) in stage.stretches() {
+                let source =
+                    Matrix { data: &planes[start..], shape: [place.len(), channels.len()], strides: [1, self.plane()] };
+                copied(cpu.isa, source, &mut pixels[place.start * width..], width);
+            }
+            stage.for_each_series(|tile, from, count| {
+                let target = &mut target[(index * per_image + tile) * spectrum.row_stride..];
+                transform(cpu.isa, map, (&pixels, from), (target, &to), [count, width], None);
+            });
+        }
+        Ok(())
+    }
+
+    /// Takes some channels of a block from the points to `tensor`. False if a result is not finite.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may touch these channels of this block meanwhile.
+    pub unsafe fn synthesise(
+        self,
+        cpu: &Cpu,
+        (source, spectrum): (&[f32], Spectrum),
+        bias: Option<&[f32]>,
+        (block, channels): (&Block, Range<usize>),
+        tensor: &Disjoint<'_, f32>,
+    ) -> Result<bool> {
+        let width = whole_vectors(cpu, channels.len());
+        let (stage, from) = (Stage::new(self, block, OUTPUT_SIDE, width), spectrum.squares());
+        let (mut pixels, mut finite) = (cpu.scratch::<f32>(stage.outside() + width)?, true);
+        let (per_image, bias) = (block.tiles() / block.0[0].len(), bias.map(|bias| &bias[channels.clone()]));
+        for (index, image) in block.0[0].clone().enumerate() {
+            stage.for_each_series(|tile, to, count| {
+                let source = &source[(index * per_image + tile) * spectrum.row_stride..];
+                finite &= transform(cpu.isa, Map::ToOutput, (source, &from), (&mut pixels, to), [count, width], bias);
+            });
+            for (start, place) in stage.stretches() {
+                let offset = (image * self.channels + channels.start) * self.plane() + start;
+                let shape = [place.len(), channels.len()];
+                // SAFETY: the caller's promise.
+                let target = unsafe { MatrixMut::part_of(tensor, offset, shape, [1, self.plane()]) };
+                convert(cpu.isa, Matrix::row_major(&pixels[place.start * width..], shape, width), target);
+            }
+        }
+        Ok(finite)
+    }
+}
