@@ -210,7 +210,6 @@ impl<R: Real> Block<R> {
         &self,
         place: Place,
     ) -> [[R::Vector<S>; VECTORS]; ROWS] {
-        const UNROLL: usize = 4;
         let Tile { lanes, columns: width } = Tile::new::<R, S>();
         let ([row_stride, left_step], right_step) = (self.left_strides, self.right_stride);
         let panel = place.column / width;
@@ -225,35 +224,22 @@ impl<R: Real> Block<R> {
         // Each of a strip's first tiles fetches one row of the next strip, which may be a weight far out in memory.
         let ahead = if panel < Tile::ROWS { (ROWS + panel) * row_stride } else { 0 };
         let mut sums = [[R::Vector::<S>::zero(); VECTORS]; ROWS];
-        macro_rules! step {
-            () => {
-                let mut factors = [R::Vector::<S>::zero(); VECTORS];
-                for (index, factor) in factors.iter_mut().enumerate() {
-                    // SAFETY: `right` is at one of the panel's `depth` rows, which has these vectors.
-                    *factor = unsafe { Vector::read(right.add(index * lanes)) };
-                }
-                for row in 0..ROWS {
-                    // SAFETY: `left` is at one of the `depth` columns, and the offset is that of a row that exists.
-                    let element = R::Vector::<S>::splat(unsafe { *left.add(offsets[row]) });
-                    for index in 0..VECTORS {
-                        sums[row][index] = element.mul_add(factors[index], sums[row][index]);
-                    }
-                }
-                (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));
-            };
-        }
-        let mut remaining = self.depth;
-        if const { R::Vector::<S>::LANES > 1 && VECTORS == S::REGISTERS / 8 } {
-            while remaining >= UNROLL {
-                prefetch(left.wrapping_add(ahead));
-                for _ in 0..UNROLL {
-                    step!();
-                }
-                remaining -= UNROLL;
+        // Not unrolled: the compiler would then keep sums in memory, and the loop's own steps hide behind the products.
+        for _ in 0..self.depth {
+            prefetch(left.wrapping_add(ahead));
+            let mut factors = [R::Vector::<S>::zero(); VECTORS];
+            for (index, factor) in factors.iter_mut().enumerate() {
+                // SAFETY: `right` is at one of the panel's `depth` rows, which has these vectors.
+                *factor = unsafe { Vector::read(right.add(index * lanes)) };
             }
-        }
-        for _ in 0..remaining {
-            step!();
+            for row in 0..ROWS {
+                // SAFETY: `left` is at one of the `depth` columns, and the offset is that of a row that exists.
+                let element = R::Vector::<S>::splat(unsafe { *left.add(offsets[row]) });
+                for index in 0..VECTORS {
+                    sums[row][index] = element.mul_add(factors[index], sums[row][index]);
+                }
+            }
+            (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));
         }
         sums
     }
