@@ -88,10 +88,18 @@ impl Data {
 pub trait Kernel: Fn(&dyn Backend, &[View<'_>], &mut [ViewMut<'_>]) -> Result<()> {}
 impl<F: Fn(&dyn Backend, &[View<'_>], &mut [ViewMut<'_>]) -> Result<()>> Kernel for F {}
 
+/// Gives a closure the signature of a kernel with one output.
+pub fn single(kernel: impl Fn(&dyn Backend, &[View<'_>], ViewMut<'_>) -> Result<()>) -> impl Kernel {
+    several(move |backend, inputs, outputs| kernel(backend, inputs, outputs[0].reborrow()))
+}
+
 pub fn map(program: Program) -> impl Kernel {
-    move |backend: &dyn Backend, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]| {
-        backend.map(&program, inputs, outputs)
-    }
+    several(move |backend, inputs, outputs| backend.map(&program, inputs, outputs))
+}
+
+/// Gives a closure the signature of a kernel.
+pub fn several(kernel: impl Fn(&dyn Backend, &[View<'_>], &mut [ViewMut<'_>]) -> Result<()>) -> impl Kernel {
+    kernel
 }
 
 /// The outputs after the kernel has run.
@@ -122,6 +130,12 @@ pub fn run(device: &Device, inputs: &[Data], outputs: &[Data], kernel: &dyn Kern
 /// Asserts that each device leaves exactly what the CPU does in the outputs, and in the gaps between their elements.
 #[track_caller]
 pub fn matches_cpu(case: &str, inputs: &[Data], outputs: &[Data], kernel: impl Kernel) {
+    near_cpu(case, 0.0, inputs, outputs, kernel);
+}
+
+/// The tolerance is relative above 1, and absolute below.
+#[track_caller]
+pub fn near_cpu(case: &str, tolerance: f64, inputs: &[Data], outputs: &[Data], kernel: impl Kernel) {
     let expected = run(&tensor_cpu::device(), inputs, outputs, &kernel).unwrap();
     for (number, device) in devices().iter().enumerate() {
         if !inputs.iter().chain(outputs).all(|data| device.supports(data.dtype)) {
@@ -133,7 +147,9 @@ pub fn matches_cpu(case: &str, inputs: &[Data], outputs: &[Data], kernel: impl K
             }
             for (i, (got, want)) in got.values().into_iter().zip(want.values()).enumerate() {
                 assert!(
-                    got == want || (got.is_nan() && want.is_nan()),
+                    got == want
+                        || (got.is_nan() && want.is_nan())
+                        || (got - want).abs() / want.abs().max(1.0) <= tolerance,
                     "{case}, device {number}, element {i}: {got:e}, not {want:e}"
                 );
             }

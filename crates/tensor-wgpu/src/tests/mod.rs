@@ -2,5 +2,6 @@
 //! the opcodes, the adapter's limits, and failures of the driver. Without an adapter each says that it was skipped.
 
 mod fixture;
+mod fused;
 mod opcodes;
 mod primitives;

@@ -1,21 +1,13 @@
-//! Each path of each primitive, against the CPU. The values are small whole numbers, so the order of a sum is no matter.
+//! Each path of each primitive, against the CPU. Values are small whole numbers, so sums are exact in any order.
 
 use smallvec::smallvec;
 use tensor_core::DType::{self, *};
 use tensor_core::backend::Instruction::{Binary, Constant, Input, Previous};
 use tensor_core::backend::{
-    Backend, BinaryOp, Class, Combine, Distribution, Draw, Layout, OutOfRange, Product, Program, ReduceOp, View,
-    ViewMut,
+    BinaryOp, Class, Combine, Distribution, Draw, Layout, OutOfRange, Product, Program, ReduceOp,
 };
 
-use super::fixture::{Data, Kernel, devices, map, matches_cpu, run};
-
-/// Gives a closure the signature of a kernel with one output.
-fn single(kernel: impl Fn(&dyn Backend, &[View<'_>], ViewMut<'_>) -> tensor_core::Result<()>) -> impl Kernel {
-    move |backend: &dyn Backend, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]| {
-        kernel(backend, inputs, outputs[0].reborrow())
-    }
-}
+use super::fixture::{Data, map, matches_cpu, near_cpu, single};
 
 fn strided(dtype: DType, dims: &[usize], strides: &[usize], offset: usize) -> Data {
     Data::random(dtype, Layout::new(dims, strides, offset), -3..4)
@@ -192,12 +184,6 @@ fn random_numbers_are_the_cpus() {
         matches_cpu(dtype.name(), &[], &[strided(dtype, &[1001], &[1], 1)], random(distribution));
     }
     for (dtype, tolerance) in [(F32, 4e-6), (F64, 1e-14)] {
-        let normal = |device| {
-            run(device, &[], &[Data::small(dtype, &[1001])], &random(Distribution::Normal)).unwrap()[0].values()
-        };
-        let cpu = tensor_cpu::device();
-        for device in devices().iter().filter(|device| device.supports(dtype)) {
-            assert!(normal(device).into_iter().zip(normal(&cpu)).all(|(got, want)| (got - want).abs() <= tolerance));
-        }
+        near_cpu("normal", tolerance, &[], &[Data::small(dtype, &[1001])], random(Distribution::Normal));
     }
 }

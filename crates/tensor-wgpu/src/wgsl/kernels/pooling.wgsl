@@ -33,7 +33,8 @@ fn count_in(range: Box) -> u32 { return volume_of(range.end - range.first); }
 
 // The coordinates after `at`, in row-major order.
 fn next_in(range: Box, at: vec3i) -> vec3i {
-    let next_row = select(vec3i(at.x, at.y + 1, range.first.z), vec3i(at.x + 1, range.first.yz), at.y + 1 == range.end.y);
+    let next_plane = vec3i(at.x + 1, range.first.yz);
+    let next_row = select(vec3i(at.x, at.y + 1, range.first.z), next_plane, at.y + 1 == range.end.y);
     return select(vec3i(at.xy, at.z + 1), next_row, at.z + 1 == range.end.z);
 }
 

@@ -73,15 +73,27 @@ fn add_spans(result: u32) {
     }
 }
 
+fn add_term(place: vec4u, spot: vec4u, k: u32, total: Value) -> Value {
+    return multiply_add(load_left(place.x + left_depth(k)), right_at(spot + depth_spot(k)), total);
+}
+
 // One dot product for each team: a matrix times a vector, and products of integers.
 fn multiply_lines(task: u32) {
     let result = task % args.results;
     let span = task / args.results;
     let place = result_place(result);
     let spot = column_spot(place, result % args.n);
+    let end = min((span + 1u) * args.span, args.k);
+    var k = span * args.span + lane;
     var total = Value();
-    for (var k = span * args.span + lane; k < min((span + 1u) * args.span, args.k); k += TEAM) {
-        total = multiply_add(load_left(place.x + left_depth(k)), right_at(spot + depth_spot(k)), total);
+    // This kernel waits on memory, so it keeps the loads of four terms in flight.
+    for (; !PATCHES && k + 3u * TEAM < end; k += 4u * TEAM) {
+        let near = add_term(place, spot, k + TEAM, add_term(place, spot, k, Value()));
+        let far = add_term(place, spot, k + 3u * TEAM, add_term(place, spot, k + 2u * TEAM, Value()));
+        total = op_add(total, op_add(near, far));
+    }
+    for (; k < end; k += TEAM) {
+        total = add_term(place, spot, k, total);
     }
     total = team_sum(total);
     if lane == 0u {

@@ -65,10 +65,12 @@ fn multiply_tiles(task: u32) {
     let rows = min(corner.x + members_of(left_duty.x), vec4u(args.m - 1u));
     let columns = min(corner.y + members_of(right_duty.x), vec4u(args.n - 1u));
     let starts = base.x + vec4u(
-        locate(args.rows, rows.x).x, locate(args.rows, rows.y).x, locate(args.rows, rows.z).x, locate(args.rows, rows.w).x,
+        locate(args.rows, rows.x).x, locate(args.rows, rows.y).x,
+        locate(args.rows, rows.z).x, locate(args.rows, rows.w).x,
     );
     let spots = array(
-        column_spot(base, columns.x), column_spot(base, columns.y), column_spot(base, columns.z), column_spot(base, columns.w),
+        column_spot(base, columns.x), column_spot(base, columns.y),
+        column_spot(base, columns.z), column_spot(base, columns.w),
     );
 
     let start = span * args.span;

@@ -79,7 +79,8 @@ fn log_near_one(f: Value) -> Value {
 
 // `result`, if `x` has a finite logarithm.
 fn logarithm_or_limit(x: Value, result: Value) -> Value {
-    return select(lowest(), select(select(x, settle(result), is_finite(x)), not_a_number(), has_minus(x)), is_nonzero(x));
+    let of_positive = select(x, settle(result), is_finite(x));
+    return select(lowest(), select(of_positive, not_a_number(), has_minus(x)), is_nonzero(x));
 }
 
 fn op_log(x: Value) -> Value {

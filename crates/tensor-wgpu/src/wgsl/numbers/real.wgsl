@@ -108,7 +108,8 @@ fn op_div(a: Value, b: Value) -> Value {
     // Its accuracy is undefined where the divisor's reciprocal is subnormal.
     let shrink = select(Value(1.0), Value(0.25), exponent_of(b) >= BIAS - 1);
     let rough = settle(settle(a * shrink) / settle(b * shrink));
-    return select(rough, settle(rough + residual(a, rough, b) / b), is_moderate(a) & is_moderate(b) & is_moderate(rough));
+    let refined = settle(rough + residual(a, rough, b) / b);
+    return select(rough, refined, is_moderate(a) & is_moderate(b) & is_moderate(rough));
 }
 
 fn op_sqrt(x: Value) -> Value {

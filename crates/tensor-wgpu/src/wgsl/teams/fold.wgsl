@@ -12,7 +12,8 @@ struct Candidate { value: Value, position: u32 }
 fn seeks_greatest(operation: u32) -> bool { return (operation == MAX) | (operation == ARG_MAX); }
 
 fn neutral(operation: u32) -> Value {
-    return select(select(highest(), lowest(), seeks_greatest(operation)), from_bool(operation == PROD), operation < MAX);
+    let extreme = select(highest(), lowest(), seeks_greatest(operation));
+    return select(extreme, from_bool(operation == PROD), operation < MAX);
 }
 
 fn combine(operation: u32, a: Value, b: Value) -> Value {
