@@ -28,7 +28,7 @@ fn right_at(spot: vec4u) -> Value {
     }
     // A coordinate before the first has wrapped round, so one comparison finds the padding on both sides.
     var at = spot.yzw;
-    var exists = all(at < args.extent.yzw);
+    var exists = all(at < args.extent.yzw * args.spacing.yzw);
     if SPARSE {
         at /= args.spacing.yzw;
         exists &= all(at * args.spacing.yzw == spot.yzw);
