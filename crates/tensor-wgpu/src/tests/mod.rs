@@ -5,3 +5,4 @@ mod fixture;
 mod fused;
 mod opcodes;
 mod primitives;
+mod runtime;

@@ -1,0 +1,153 @@
+//! Batching, pooling, transfers, faults, and failures of the driver. Each test opens a device of its own.
+
+use smallvec::smallvec;
+use tensor_core::DType::*;
+use tensor_core::backend::Instruction::{Binary, Constant, Input, Previous};
+use tensor_core::backend::{BinaryOp, Class, Layout, Program, View, ViewMut};
+use tensor_core::{Device, ErrorKind, Result};
+
+use super::fixture::{Data, adapter, backend, map, run, several, single};
+
+fn open() -> Option<Device> {
+    Some(adapter()?.open().unwrap())
+}
+
+fn add_to_output(addend: f64) -> Program {
+    Program {
+        class: Class::F32,
+        instructions: smallvec![Previous(0), Constant(0), Binary(BinaryOp::Add, 0, 1)],
+        constants: smallvec![addend.to_bits()],
+        results: smallvec![2],
+    }
+}
+
+fn add_one(device: &Device) -> Result<Vec<f64>> {
+    Ok(run(device, &[], &[Data::of(F32, &[1f32, 2.0])], &map(add_to_output(1.0)))?[0].values())
+}
+
+#[test]
+fn launches_with_new_scalars_and_shapes_share_a_shader_and_a_few_submissions() {
+    let Some(device) = open() else { return };
+    let steps = several(|backend, _, outputs| {
+        (1..=100).try_for_each(|step| {
+            let prefix = ViewMut { layout: &Layout::contiguous(&[step]), ..outputs[0].reborrow() };
+            backend.map(&add_to_output(step as f64), &[], &mut [prefix])
+        })
+    });
+    let sums = run(&device, &[], &[Data::of(F32, &[0f32; 100])], &steps).unwrap()[0].values();
+    assert_eq!([sums[0], sums[98], sums[99]], [5050.0, 199.0, 100.0]);
+    assert_eq!(backend(&device).compiled_shaders(), 1);
+    assert_eq!(backend(&device).submissions(), 4);
+    assert_eq!(device.counters().waits, 1);
+}
+
+#[test]
+fn an_upload_into_a_reused_buffer_does_not_overtake_its_last_reader() {
+    let Some(device) = open() else { return };
+    let (gpu, layout) = (device.backend(), Layout::contiguous(&[5]));
+    let (mut source, mut copy) = (gpu.allocate(5).unwrap(), gpu.allocate(5).unwrap());
+    gpu.upload(b"first", &mut *source).unwrap();
+    let view = View { buffer: &*source, dtype: U8, layout: &layout };
+    gpu.copy(view, ViewMut { buffer: &mut *copy, dtype: U8, layout: &layout }).unwrap();
+    drop(source);
+    gpu.upload(b"later", &mut *gpu.allocate(5).unwrap()).unwrap();
+    let mut tail = [0; 4];
+    gpu.download(&*copy, 1, &mut tail).unwrap();
+    assert_eq!(&tail, b"irst");
+    assert_eq!(device.counters().system_allocations, 2);
+}
+
+#[test]
+fn the_pool_is_bounded_and_can_be_released() {
+    let Some(device) = open() else { return };
+    for bytes in (8 << 20..64 << 20).step_by(1 << 20) {
+        drop(device.backend().allocate(bytes).unwrap());
+    }
+    assert!((1..=448 << 20).contains(&device.counters().pooled_bytes));
+    device.release_pool();
+    assert_eq!(device.counters().pooled_bytes, 0);
+}
+
+#[test]
+fn a_table_larger_than_a_binding_is_read_on_both_sides_of_the_seam() {
+    let Some(device) = adapter().map(|adapter| adapter.baseline().open().unwrap()) else { return };
+    let (rows, width) = (50257, 768);
+    let mut table = Data { dtype: U32, layout: Layout::contiguous(&[rows, width]), bytes: vec![0; 4 * rows * width] };
+    let picked = [0, (128 << 20) / (4 * width), rows - 1];
+    let positions: Vec<u32> =
+        picked.iter().flat_map(|row| row * width..(row + 1) * width).map(|at| at as u32).collect();
+    for &position in &positions {
+        table.bytes[4 * position as usize..][..4].copy_from_slice(&position.to_le_bytes());
+    }
+    let index = Data::of(I64, &picked.map(|row| row as i64)).laid_out(|_| Layout::new(&[3, width], &[1, 0], 0));
+    let gather = single(|backend, inputs, output| backend.gather(inputs[0], 0, inputs[1], output));
+    let gathered = run(&device, &[table, index], &[Data::small(U32, &[3, width])], &gather).unwrap();
+    assert!(gathered[0].bytes.starts_with(bytemuck::cast_slice(&positions)));
+}
+
+#[test]
+fn the_earliest_fault_is_reported_once() {
+    let Some(device) = open() else { return };
+    let division = Program {
+        class: Class::I64,
+        instructions: smallvec![Input(0), Binary(BinaryOp::Rem, 0, 0)],
+        constants: smallvec![],
+        results: smallvec![1],
+    };
+    let both = several(|backend, inputs, outputs| {
+        backend.gather(inputs[0], 0, inputs[0], outputs[0].reborrow())?;
+        backend.map(&division, inputs, outputs)
+    });
+    let outcome = |values: [i64; 2]| {
+        let data = [Data::of(I64, &values)];
+        run(&device, &data, &data, &both).err().map(|error| error.kind())
+    };
+    assert_eq!(outcome([0, 1]), Some(ErrorKind::Arithmetic));
+    assert_eq!(outcome([0, 2]), Some(ErrorKind::Index));
+    assert_eq!(outcome([1, 1 << 32]), Some(ErrorKind::Index));
+    assert_eq!(outcome([1, 1]), None);
+}
+
+#[test]
+fn exhausted_memory_is_an_error_that_the_device_survives() {
+    let Some(device) = open() else { return };
+    let too_much = backend(&device).adapter().max_tensor_bytes() as usize + 1;
+    for bytes in [too_much, usize::MAX] {
+        assert_eq!(device.backend().allocate(bytes).err().unwrap().kind(), ErrorKind::OutOfMemory);
+    }
+    assert_eq!(add_one(&device).unwrap(), [2.0, 3.0]);
+}
+
+#[test]
+fn a_shader_that_does_not_compile_is_an_error_that_the_device_survives() {
+    let Some(device) = open() else { return };
+    let error = backend(&device).launch("missing", Class::F32).run(1).unwrap_err();
+    assert!(error.to_string().starts_with("cannot compile the kernel missing"), "{error}");
+    assert_eq!(add_one(&device).unwrap(), [2.0, 3.0]);
+}
+
+#[test]
+fn after_a_validation_failure_nothing_is_read_as_if_it_were_right() {
+    let Some(device) = open() else { return };
+    let driver = &backend(&device).driver;
+    let unwritable = driver.create_buffer(4, wgpu::BufferUsages::STORAGE).unwrap();
+    driver.queue.write_buffer(&unwritable, 0, &[0; 4]);
+    let error = add_one(&device).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Device);
+    assert!(error.to_string().contains("COPY_DST"), "{error}");
+}
+
+#[test]
+fn a_lost_device_is_an_error() {
+    let Some(device) = open() else { return };
+    let lose = several(|gpu, _, outputs| {
+        gpu.map(&add_to_output(1.0), &[], outputs)?;
+        backend(&device).driver.device.destroy();
+        Ok(())
+    });
+    let error = run(&device, &[], &[Data::small(F32, &[2])], &lose).err().unwrap();
+    for error in [error, device.synchronize().unwrap_err(), add_one(&device).unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Device);
+        assert!(error.to_string().contains("lost"), "{error}");
+    }
+}
