@@ -101,9 +101,10 @@ impl Lookup {
             // SAFETY: the indices are in range, so the run is within both views. No other task reaches its targets.
             self.for_each_run(&walk, 0..walk.numel(), index, |plain, table, strides, length| unsafe {
                 let (source, target) = (source.as_ptr().add(from + plain), target.as_ptr().add(to + table));
-                for at in 0..length {
-                    let place = target.add(at * strides[1]);
-                    *place = combine(*place, *source.add(at * strides[0]));
+                let update = |from: usize, to: usize| *target.add(to) = combine(*target.add(to), *source.add(from));
+                match strides {
+                    [1, 1] => (0..length).for_each(|at| update(at, at)),
+                    [from, to] => (0..length).for_each(|at| update(at * from, at * to)),
                 }
             });
         });

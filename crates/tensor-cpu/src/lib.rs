@@ -2,8 +2,6 @@
 //!
 //! [`device`] is all that most programs need. [`Builder`] makes a separate device with its own settings.
 
-#![allow(dead_code)]
-
 mod attention;
 mod backend;
 mod builder;
@@ -17,13 +15,11 @@ mod generate;
 mod indexing;
 mod linalg;
 mod map;
-#[allow(unused_imports)]
 mod math;
 mod memory;
 mod norm;
 mod pooling;
 mod reduce;
-#[allow(unused_imports, unused_macros)]
 mod simd;
 mod singles;
 mod threads;

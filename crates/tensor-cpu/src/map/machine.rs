@@ -1,17 +1,23 @@
-//! Runs a plan on one tile at a time.
+//! Brings each tile of a launch's operands to where the code can use it, runs the code, and stores the results.
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 use tensor_core::backend::{Class, Instruction};
 
 use super::TILE;
-use super::loops::{CHUNK, Source, Tile};
+use super::code::PerStep;
+use super::execute::{BLOCK, Location, Tile};
 use super::operand::{Operand, Place};
-use super::plan::{PerStep, Plan, STAGING_BYTES, Step};
+use super::plan::Plan;
 use crate::convert::{narrow, widen};
+use crate::simd::finish_streaming;
+
+/// The elements in the slot of an operand, which packing may run over into.
+const SLOT: usize = TILE + BLOCK;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -22,47 +28,79 @@ thread_local! {
     static WORKING_MEMORY: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
 }
 
+/// An `Input` or a `Previous`.
+struct Load<'a> {
+    operand: &'a Operand<'a>,
+    register: usize,
+    slot: *mut u8,
+    /// Whether it must be read before the code runs, since it is stored after other outputs may have been.
+    copied: bool,
+}
+
 /// One thread's state for a plan.
 pub(crate) struct Machine<'a> {
     plan: &'a Plan<'a>,
-    /// Owns what `working` points to.
+    /// Owns what the pointers below point to.
     memory: Vec<CacheLine>,
-    working: *mut u8,
+    /// A slot of the widest dtype, for elements that are both scattered and converted.
+    staging: *mut u8,
+    /// A slot for each result, used unless the code can write the output itself.
+    results: *mut u8,
     /// The bytes of one element of the class.
     size: usize,
-    /// Where the value of each instruction is, for the current tile.
-    values: PerStep<Source>,
+    loads: SmallVec<[Load<'a>; 4]>,
+    registers: PerStep<Location>,
 }
 
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
+        if self.plan.streams {
+            finish_streaming();
+        }
         // This fails only while the thread ends, and then the memory is freed.
         _ = WORKING_MEMORY.try_with(|kept| kept.set(std::mem::take(&mut self.memory)));
     }
 }
 
 impl<'a> Machine<'a> {
+    #[inline]
     pub fn new(plan: &'a Plan<'a>) -> Self {
+        let (program, size) = (plan.program, plan.class().dtype().size());
+        let room = |instruction: &Instruction| match instruction {
+            Instruction::Input(_) | Instruction::Previous(_) => SLOT * size,
+            _ => BLOCK * size,
+        };
+        let fixed = SLOT * (8 + size * program.results.len());
+        let lines = (fixed + program.instructions.iter().map(room).sum::<usize>()) / size_of::<CacheLine>();
         let mut memory = WORKING_MEMORY.try_with(Cell::take).unwrap_or_default();
-        memory.resize(memory.len().max(plan.working_bytes.div_ceil(64)), CacheLine([0; 64]));
-        let values = PerStep::from_elem(Source::UNUSED, plan.program.instructions.len());
-        let size = plan.class().dtype().size();
-        let mut machine = Machine { plan, working: memory.as_mut_ptr().cast(), memory, size, values };
-        for step in &plan.uniform {
-            let slot = machine.slot(step);
-            // SAFETY: the slot holds a chunk, as do those of the operands, which are uniform too. Position 0 exists.
-            unsafe {
-                match step.instruction {
-                    Instruction::Constant(index) => {
-                        fill_chunk(plan.class(), plan.program.constants[usize::from(index)], slot)
-                    }
-                    Instruction::Input(index) => {
-                        _ = machine.load(&plan.inputs[usize::from(index)], &(0..1), slot, false)
-                    }
-                    instruction => machine.compute(instruction, slot, CHUNK),
+        memory.resize(memory.len().max(lines), CacheLine([0; 64]));
+
+        let staging = memory.as_mut_ptr().cast::<u8>();
+        let (results, mut slot) = (staging.wrapping_add(SLOT * 8), staging.wrapping_add(fixed));
+        let mut machine =
+            Machine { plan, memory, staging, results, size, loads: SmallVec::new(), registers: PerStep::new() };
+        for (register, instruction) in program.instructions.iter().enumerate() {
+            let load = |operand, copied| Load { operand, register, slot, copied };
+            match *instruction {
+                Instruction::Input(index) => machine.loads.push(load(&plan.inputs[usize::from(index)], false)),
+                Instruction::Previous(index) => {
+                    let is_result = program.results.contains(&(register as u16));
+                    machine.loads.push(load(&plan.outputs[usize::from(index)], is_result));
                 }
+                // SAFETY: the slot holds a block.
+                Instruction::Constant(index) => unsafe {
+                    match (program.class, program.constants[usize::from(index)]) {
+                        (Class::F32, bits) => *slot.cast() = [f64::from_bits(bits) as f32; BLOCK],
+                        (_, bits) => *slot.cast() = [bits; BLOCK],
+                    }
+                },
+                _ => {}
             }
-            machine.values[usize::from(step.value)] = Source { start: slot, step: 0 };
+            machine.registers.push(Location::block(slot));
+            slot = slot.wrapping_add(room(instruction));
+        }
+        for result in 0..program.results.len() {
+            machine.registers.push(Location::tile(machine.result_slot(result)));
         }
         machine
     }
@@ -73,188 +111,137 @@ impl<'a> Machine<'a> {
         assert!(self.plan.outputs.is_empty() && size_of::<T>() == self.size);
         // SAFETY: there are no outputs to race for. The result stays as it is while `self` is borrowed.
         unsafe {
-            self.run_steps(&positions, false);
-            from_raw_parts(self.spread(self.plan.program.results[0], positions.len()).cast(), positions.len())
+            let values = self.load_all(&positions).unwrap_or_else(|| {
+                self.execute(positions.len());
+                self.results
+            });
+            from_raw_parts(values.cast(), positions.len())
         }
     }
 
-    /// Whether the integer divisor of any step is 0 at these positions. It writes no output.
-    pub(super) fn divides_by_zero(&mut self, positions: Range<usize>) -> bool {
-        assert!(positions.len() <= TILE && positions.end <= self.plan.numel);
-        self.plan.uniform.iter().map(|step| (step, false)).chain(self.plan.varying.iter().map(|step| (step, true))).any(|(step, varies)| {
-            // SAFETY: outputs are written only once the whole launch is checked. The divisor is an earlier value.
-            unsafe {
-                if varies {
-                    self.run_step(step, &positions, false);
-                }
-                matches!(step.instruction, Instruction::Binary(op, _, divisor) if op.divides()
-                    && from_raw_parts(self.spread(divisor, positions.len()).cast::<u64>(), positions.len()).contains(&0))
-            }
-        })
+    /// Whether any integer divisor is 0 at these positions.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write these positions of the outputs. This does not, provided that `run` was never called.
+    pub(super) unsafe fn divides_by_zero(&mut self, positions: Range<usize>) -> bool {
+        // SAFETY: the caller's promise; the results' registers still name their slots.
+        unsafe {
+            self.load_all(&positions);
+            self.execute(positions.len())
+        }
     }
 
-    /// Computes and stores up to [`TILE`] positions.
+    /// Computes and stores up to [`TILE`] positions, from a multiple of that on.
     ///
     /// # Safety
     ///
     /// Nothing else may touch these positions of the outputs, here and below.
     pub(super) unsafe fn run(&mut self, positions: Range<usize>) {
-        // SAFETY: the caller's promise.
+        let (plan, first) = (self.plan, self.plan.program.instructions.len());
+        // SAFETY: the caller's promise. The code writes an output itself only if the tile is whole blocks.
         unsafe {
-            self.run_steps(&positions, positions.len().is_multiple_of(CHUNK));
-            for (output, &result) in self.plan.outputs.iter().zip(&self.plan.program.results) {
-                self.store(self.spread(result, positions.len()), output, &positions);
+            if let (Some(values), [output], false) = (self.load_all(&positions), plan.outputs, plan.streams) {
+                return self.store(values, output, &positions);
+            }
+            for (index, output) in plan.outputs.iter().enumerate() {
+                let direct = output.dtype == plan.class().dtype() && positions.len().is_multiple_of(BLOCK);
+                self.registers[first + index].start = match direct.then(|| output.place(&positions)) {
+                    Some(Place::Consecutive(start, _)) => start,
+                    _ => self.result_slot(index),
+                };
+            }
+            self.execute(positions.len());
+            for (index, output) in plan.outputs.iter().enumerate() {
+                if self.registers[first + index].start == self.result_slot(index) {
+                    if plan.streams {
+                        finish_streaming();
+                    }
+                    self.store(self.result_slot(index), output, &positions);
+                }
             }
         }
     }
 
-    unsafe fn run_steps(&mut self, positions: &Range<usize>, direct: bool) {
-        assert!(!positions.is_empty() && positions.len() <= TILE && positions.end <= self.plan.numel);
-        for step in &self.plan.varying {
-            // SAFETY: the caller's promise, and the assertion.
-            unsafe { self.run_step(step, positions, direct) };
-        }
-    }
-
-    /// With `direct` it may write an output, which takes whole chunks.
-    #[inline(always)]
-    unsafe fn run_step(&mut self, step: &Step, positions: &Range<usize>, direct: bool) {
-        let (plan, slot) = (self.plan, self.slot(step));
-        // SAFETY: the slot holds a tile that no live value is in. The plan names an output only if it has the class's
-        // dtype, and if the only reader of its old contents that is left is this loop, which reads before it writes.
-        self.values[usize::from(step.value)] = unsafe {
-            match step.instruction {
-                Instruction::Input(index) => self.load(&plan.inputs[usize::from(index)], positions, slot, false),
-                Instruction::Previous(index) => {
-                    self.load(&plan.outputs[usize::from(index)], positions, slot, step.copied)
-                }
-                instruction => {
-                    let target = match step
-                        .output
-                        .filter(|_| direct)
-                        .map(|index| plan.outputs[usize::from(index)].place(positions))
-                    {
-                        Some(Place::Consecutive(first, _)) => first,
-                        _ => slot,
-                    };
-                    self.compute(instruction, target, positions.len());
-                    Source { start: target, step: CHUNK * self.size }
-                }
-            }
-        };
-    }
-
-    #[inline(always)]
-    unsafe fn compute(&self, instruction: Instruction, target: *mut u8, length: usize) {
-        let value = |register: u16| self.values[usize::from(register)];
-        let sources = match instruction {
-            Instruction::Binary(_, a, b) => [value(a), value(b), Source::UNUSED],
-            Instruction::Unary(_, a) | Instruction::RoundTo(_, a) => [value(a), Source::UNUSED, Source::UNUSED],
-            Instruction::Select(a, b, c) => [value(a), value(b), value(c)],
-            _ => unreachable!("{instruction:?} has no operands"),
-        };
-        // SAFETY: every value covers whole chunks, and the caller vouches for the target.
-        (self.plan.loops)(instruction, &unsafe { Tile::new(sources, target, length) });
-    }
-
-    /// Finds the elements where they are if it can, and else puts them in `slot`.
     #[inline]
-    unsafe fn load(&self, operand: &Operand<'_>, positions: &Range<usize>, slot: *mut u8, copied: bool) -> Source {
+    unsafe fn execute(&self, length: usize) -> bool {
+        let tile = Tile { program: self.plan.program, code: &self.plan.code, registers: &self.registers, length };
+        // SAFETY: each register is a slot, or was checked to cover whole blocks. Only an output and its `Previous` meet.
+        unsafe { (self.plan.execute)(&tile) }
+    }
+
+    /// Returns the values, if the program does nothing but load them and they are consecutive.
+    #[inline]
+    unsafe fn load_all(&mut self, positions: &Range<usize>) -> Option<*mut u8> {
+        assert!(!positions.is_empty() && positions.len() <= TILE && positions.end <= self.plan.numel);
+        for load in &self.loads {
+            // SAFETY: the caller's promise, and the assertion.
+            self.registers[load.register] = unsafe { self.load(load, positions) };
+        }
+        let only = self.registers[0];
+        (self.plan.program.instructions.len() == 1 && only.mask != 0).then_some(only.start)
+    }
+
+    /// Finds the elements where they are if it can, and else puts them in the slot.
+    #[inline(always)]
+    unsafe fn load(&self, &Load { operand, slot, copied, .. }: &Load<'_>, positions: &Range<usize>) -> Location {
         let (class, dtype, length) = (self.plan.class(), operand.dtype, positions.len());
-        let (same, step) = (dtype == class.dtype(), CHUNK * self.size);
-        // SAFETY: the places are within the operand, and the slot and the staging tile have room for `length`.
+        let same = dtype == class.dtype();
+        // SAFETY: the places are within the operand, and the slots have room for `length` and a block.
         unsafe {
             let convert = |from: *const u8, count: usize| {
                 let target = from_raw_parts_mut(slot, count * self.size);
                 widen(self.plan.isa, dtype, from_raw_parts(from, count * dtype.size()), class, target);
             };
             match operand.place(positions) {
-                Place::Consecutive(first, readable)
-                    if same && !copied && readable >= length.next_multiple_of(CHUNK) =>
+                Place::Consecutive(start, readable)
+                    if same && !copied && readable >= length.next_multiple_of(BLOCK) =>
                 {
-                    return Source { start: first, step };
+                    return Location::tile(start);
                 }
-                Place::Consecutive(first, _) => convert(first, length),
-                Place::Repeated(only) => {
+                Place::Consecutive(start, _) => convert(start, length),
+                Place::Repeated(mut only) => {
                     if !same {
                         convert(only, 1);
+                        only = slot;
                     }
-                    repeat(self.size, if same { only } else { slot }, slot, CHUNK);
-                    return Source { start: slot, step: 0 };
+                    match class {
+                        Class::F32 => *slot.cast() = [*only.cast::<u32>(); BLOCK],
+                        _ => *slot.cast() = [*only.cast::<u64>(); BLOCK],
+                    }
+                    return Location::block(slot);
                 }
-                Place::Scattered if same => operand.pack(positions.clone(), slot),
+                Place::Scattered if same => operand.pack(self.plan.isa, positions.clone(), slot),
                 Place::Scattered => {
-                    operand.pack(positions.clone(), self.working);
-                    convert(self.working, length);
+                    operand.pack(self.plan.isa, positions.clone(), self.staging);
+                    convert(self.staging, length);
                 }
             }
         }
-        Source { start: slot, step }
+        Location::tile(slot)
     }
 
-    #[inline]
     unsafe fn store(&self, values: *const u8, output: &Operand<'_>, positions: &Range<usize>) {
         let (class, dtype, length) = (self.plan.class(), output.dtype, positions.len());
-        // SAFETY: the places are within the output, and `values` is either exactly there or apart from it.
+        // SAFETY: the places are within the output, and `values` is apart from it.
         unsafe {
             let convert = |to: *mut u8| {
                 let target = from_raw_parts_mut(to, length * dtype.size());
                 narrow(self.plan.isa, class, from_raw_parts(values, length * self.size), dtype, target);
             };
             match output.place(positions) {
-                Place::Consecutive(first, _) if first.cast_const() == values => {}
-                Place::Consecutive(first, _) => convert(first),
+                Place::Consecutive(start, _) => convert(start),
                 _ if dtype == class.dtype() => output.unpack(positions.clone(), values),
                 _ => {
-                    convert(self.working);
-                    output.unpack(positions.clone(), self.working);
+                    convert(self.staging);
+                    output.unpack(positions.clone(), self.staging);
                 }
             }
         }
     }
 
-    /// A value as consecutive elements, which one that takes a single chunk is not.
     #[inline]
-    unsafe fn spread(&self, register: u16, length: usize) -> *const u8 {
-        let value = self.values[usize::from(register)];
-        if value.step != 0 {
-            return value.start;
-        }
-        let staging = self.working.wrapping_add(STAGING_BYTES);
-        // SAFETY: the second staging tile has room for `length`.
-        unsafe { repeat(self.size, value.start, staging, length) };
-        staging
-    }
-
-    #[inline]
-    fn slot(&self, step: &Step) -> *mut u8 {
-        self.working.wrapping_add(step.slot as usize)
-    }
-}
-
-/// Writes `count` copies of an element of 4 or 8 bytes.
-#[inline]
-unsafe fn repeat(size: usize, element: *const u8, target: *mut u8, count: usize) {
-    // SAFETY: the caller vouches for both pointers. The element is read before anything is written.
-    unsafe {
-        if size == 4 {
-            let bits = *element.cast::<u32>();
-            from_raw_parts_mut(target.cast(), count).fill(bits);
-        } else {
-            let bits = *element.cast::<u64>();
-            from_raw_parts_mut(target.cast(), count).fill(bits);
-        }
-    }
-}
-
-/// Writes a chunk of one of a program's constants.
-#[inline]
-unsafe fn fill_chunk(class: Class, constant: u64, target: *mut u8) {
-    // SAFETY: the caller vouches for the target.
-    unsafe {
-        match class {
-            Class::F32 => *target.cast() = [f64::from_bits(constant) as f32; CHUNK],
-            _ => *target.cast() = [constant; CHUNK],
-        }
+    fn result_slot(&self, index: usize) -> *mut u8 {
+        self.results.wrapping_add(index * SLOT * self.size)
     }
 }

@@ -1,14 +1,16 @@
 //! The tile interpreter, which does all elementwise work.
 //!
 //! The positions of a launch are numbered in the order in which its first output lies in memory, and cut into tiles.
-//! For each tile, each instruction is one vector loop, and the values between them stay in the L1 cache. An operand is
-//! used where it lies if the tile's part of it is consecutive and needs no conversion, and is packed otherwise.
+//! An operand is used where it lies if the tile's part of it is consecutive and needs no conversion, and is packed
+//! into the L1 cache otherwise. The program then runs on each block of the tile, which it keeps in vector registers.
 
 #![allow(unsafe_code)]
 
+mod code;
 mod direct;
-mod loops;
+mod execute;
 mod machine;
+mod numbers;
 mod operand;
 mod plan;
 mod scalar;
@@ -43,11 +45,7 @@ pub(crate) fn tiles(positions: Range<usize>) -> impl Iterator<Item = Range<usize
 
 impl Elementwise for Cpu {
     fn map(&self, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
-        if direct::try_run(self.isa, program, inputs, outputs) {
-            Ok(())
-        } else {
-            interpret(self, program, inputs, outputs)
-        }
+        direct::try_run(program, inputs, outputs).map_or_else(|| interpret(self, program, inputs, outputs), Ok)
     }
 }
 
@@ -61,7 +59,9 @@ fn interpret(cpu: &Cpu, program: &Program, inputs: &[View<'_>], outputs: &mut [V
         if program.can_fail() {
             cpu.threads.try_for_each(numel.div_ceil(step), |task| {
                 let mut machine = Machine::new(&plan);
-                let fails = tiles(task * step..numel.min((task + 1) * step)).any(|tile| machine.divides_by_zero(tile));
+                // SAFETY: nothing writes until the whole launch is checked.
+                let fails = tiles(task * step..numel.min((task + 1) * step))
+                    .any(|tile| unsafe { machine.divides_by_zero(tile) });
                 ensure!(!fails, Arithmetic, "integer division by zero");
                 Ok(())
             })?;
@@ -83,10 +83,17 @@ pub(crate) fn with_inputs(
     order: &[usize],
     launch: &mut dyn FnMut(&[Operand<'_>]) -> Result<()>,
 ) -> Result<()> {
-    let operands: Operands<'_> = inputs.iter().map(|input| Operand::input(input, order)).collect();
+    let mut operands: Operands<'_> = inputs.iter().map(|input| Operand::input(input, order)).collect();
     let crossing =
         operands.iter().position(Operand::is_transposed).filter(|&at| inputs[at].layout.numel() >= REORDER_FROM);
-    let Some(crossing) = crossing else { return launch(&operands) };
+    let Some(crossing) = crossing else {
+        let mut patterns = Vec::new();
+        for operand in &mut operands {
+            // SAFETY: the patterns outlive the launch.
+            patterns.extend(unsafe { operand.unroll(cpu) }?);
+        }
+        return launch(&operands);
+    };
 
     let input = inputs[crossing];
     let distinct = without_repeats(input.layout);

@@ -3,11 +3,15 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use tensor_core::DType;
 use tensor_core::backend::{Layout, View, ViewMut};
+use tensor_core::{DType, Result};
 
+use super::TILE;
+use super::execute::BLOCK;
+use crate::Cpu;
 use crate::copy::{copy_run, with_bits};
-use crate::memory::{bytes, bytes_mut};
+use crate::memory::{Pooled, bytes, bytes_mut};
+use crate::simd::{Isa, Simd, Vector, dispatch};
 use crate::walk::Walk;
 
 pub(crate) struct Operand<'a> {
@@ -16,6 +20,8 @@ pub(crate) struct Operand<'a> {
     /// How many elements from `start` on may be read. An input may be read beyond its layout; an output may not.
     readable: usize,
     walk: Walk<1>,
+    /// If not 0, each position is at its remainder by this, and a whole tile follows it there.
+    period: usize,
     pub(super) dtype: DType,
     borrow: PhantomData<&'a ()>,
 }
@@ -52,14 +58,15 @@ impl<'a> Operand<'a> {
         Operand {
             start: buffer.wrapping_add(layout.offset() * dtype.size()),
             readable: 0,
+            period: if walk.numel() == 1 || matches!(walk.axes(), [only] if only.strides == [1]) {
+                usize::MAX
+            } else {
+                0
+            },
             walk,
             dtype,
             borrow: PhantomData,
         }
-    }
-
-    pub(super) fn is_uniform(&self) -> bool {
-        matches!(self.walk.axes(), [only] if only.strides == [0])
     }
 
     /// Whether consecutive positions are far apart in memory although others are close, so that walking it would
@@ -69,27 +76,61 @@ impl<'a> Operand<'a> {
         inner.size > 8 && inner.strides[0] > 8 && outer.iter().any(|axis| axis.strides == [1])
     }
 
+    /// The address of position 0, if the others follow it.
     #[inline]
+    pub(super) fn dense_start(&self) -> Option<*mut u8> {
+        (self.period == usize::MAX).then_some(self.start)
+    }
+
+    /// Writes out a short pattern that the input repeats many times, such as a bias, so that no tile has to be packed.
+    ///
+    /// # Safety
+    ///
+    /// The operand must not be used once the result is dropped.
+    pub(super) unsafe fn unroll(&mut self, cpu: &Cpu) -> Result<Option<Pooled<u8>>> {
+        let [_, .., repeats] = self.walk.axes() else { return Ok(None) };
+        let period = self.walk.numel() / repeats.size;
+        if repeats.strides != [0] || period > 4 * TILE || period * repeats.size < 4 * (period + TILE) {
+            return Ok(None);
+        }
+        let mut pattern = cpu.scratch::<u8>((period + TILE + BLOCK) * self.dtype.size())?;
+        // SAFETY: the positions exist by the test above, and the pattern has room.
+        unsafe { self.pack(cpu.isa, 0..period + TILE, pattern.as_mut_ptr()) };
+        (self.start, self.readable, self.period) = (pattern.as_mut_ptr(), period + TILE, period);
+        Ok(Some(pattern))
+    }
+
+    /// There are at most [`TILE`] positions.
+    #[inline(always)]
     pub(super) fn place(&self, positions: &Range<usize>) -> Place {
-        let (inner, size) = (self.walk.inner(), self.dtype.size());
-        let ([offset], run) = self.walk.locate(positions.start);
-        let first = self.start.wrapping_add(offset * size);
-        match inner.strides {
-            [1] if run >= positions.len() => {
-                Place::Consecutive(first, self.readable.saturating_sub(offset).max(positions.len()))
-            }
-            [0] if run >= positions.len() => Place::Repeated(first),
+        let (offset, stride) = match self.period {
+            0 => match self.walk.locate(positions.start) {
+                ([offset], run) if run >= positions.len() => (offset, self.walk.inner().strides[0]),
+                _ => return Place::Scattered,
+            },
+            usize::MAX => (positions.start, 1),
+            period => (positions.start % period, 1),
+        };
+        let first = self.start.wrapping_add(offset * self.dtype.size());
+        match stride {
+            0 => Place::Repeated(first),
+            1 => Place::Consecutive(first, self.readable.saturating_sub(offset).max(positions.len())),
             _ => Place::Scattered,
         }
     }
 
-    /// Copies the elements at `positions` to consecutive ones.
+    /// Copies the elements at `positions`, whose place is scattered, to consecutive ones.
     ///
     /// # Safety
     ///
-    /// The positions must exist, nothing else may write them, and `packed` must be aligned and have room for them.
-    pub(super) unsafe fn pack(&self, positions: Range<usize>, packed: *mut u8) {
+    /// The positions must exist and nothing else may write them. `packed` must be aligned, and have room for them and
+    /// one more block.
+    pub(super) unsafe fn pack(&self, isa: Isa, positions: Range<usize>, packed: *mut u8) {
         let [stride] = self.walk.inner().strides;
+        if stride == 0 && self.dtype.size() == 4 {
+            // SAFETY: the caller's promise.
+            return dispatch!(isa, S => unsafe { self.pack_repeats::<<S as Simd>::F32>(positions, packed.cast()) });
+        }
         with_bits!(self.dtype.size(), T => {
             let mut next = packed.cast::<T>();
             // SAFETY: the caller's promise, and the assertion in `new`.
@@ -98,6 +139,27 @@ impl<'a> Operand<'a> {
                 next = next.add(length);
             });
         });
+    }
+
+    /// For a value per row or channel. Each run is written in whole cache lines, and the next overwrites the excess.
+    #[inline(always)]
+    unsafe fn pack_repeats<V: Vector<Scalar = f32>>(&self, positions: Range<usize>, mut next: *mut f32) {
+        self.walk.for_each_run(
+            positions,
+            #[inline(always)]
+            |[offset], length| {
+                // SAFETY: as in `pack`.
+                unsafe {
+                    let value = V::splat(*self.start.cast::<f32>().add(offset));
+                    for line in 0..length.div_ceil(16) {
+                        for first in (0..16).step_by(V::LANES) {
+                            value.write(next.add(line * 16 + first));
+                        }
+                    }
+                    next = next.add(length);
+                }
+            },
+        );
     }
 
     /// The inverse of [`Operand::pack`].

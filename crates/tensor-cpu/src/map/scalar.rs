@@ -1,91 +1,108 @@
-//! What each opcode does to one number, for those that have no vector form.
+//! Loops for the instructions that have no vector form: the rarer float functions, and all integer arithmetic.
 
-use tensor_core::backend::{BinaryOp, UnaryOp};
+use tensor_core::backend::Instruction::{self, Binary, RoundTo, Select, Unary};
+use tensor_core::backend::{BinaryOp, Class, Program, Register, UnaryOp};
+use tensor_core::{DType, bf16, f16};
 
-/// Evaluated in `f64`, which also makes the `f32` results all but correctly rounded.
-pub(super) fn float_function(op: UnaryOp) -> fn(f64) -> f64 {
-    match op {
-        UnaryOp::Exp => f64::exp,
-        UnaryOp::Exp2 => f64::exp2,
-        UnaryOp::Expm1 => f64::exp_m1,
-        UnaryOp::Log => f64::ln,
-        UnaryOp::Log2 => f64::log2,
-        UnaryOp::Log10 => f64::log10,
-        UnaryOp::Log1p => f64::ln_1p,
-        UnaryOp::Sin => f64::sin,
-        UnaryOp::Cos => f64::cos,
-        UnaryOp::Tan => f64::tan,
-        UnaryOp::Asin => f64::asin,
-        UnaryOp::Acos => f64::acos,
-        UnaryOp::Atan => f64::atan,
-        UnaryOp::Sinh => f64::sinh,
-        UnaryOp::Cosh => f64::cosh,
-        UnaryOp::Tanh => f64::tanh,
-        UnaryOp::Erf => libm::erf,
-        UnaryOp::Erfc => libm::erfc,
-        UnaryOp::Sigmoid => |x| 1.0 / (1.0 + (-x).exp()),
-        _ => unreachable!("{op:?} has a vector form, or is not for floats"),
-    }
+use super::execute::Location;
+use super::numbers::{float_function, float_operator, integer_operator};
+use crate::simd::Real;
+
+/// Blocks that hold `count` elements of the class. The target is apart from the sources.
+struct Operands {
+    sources: [*const u8; 3],
+    target: *mut u8,
+    count: usize,
 }
 
-pub(super) fn float_operator(op: BinaryOp) -> fn(f64, f64) -> f64 {
-    match op {
-        BinaryOp::FloorDiv => floor_divide,
-        BinaryOp::Rem => |a, b| if floor_differs(a % b, b) { a % b + b } else { a % b },
-        BinaryOp::Fmod => |a, b| a % b,
-        BinaryOp::Pow => f64::powf,
-        BinaryOp::Atan2 => f64::atan2,
-        _ => unreachable!("{op:?} has a vector form, or is not for floats"),
-    }
-}
-
-/// Whether a division that truncated and left this remainder ended one above the floor.
-fn floor_differs<T: PartialOrd + Default>(remainder: T, divisor: T) -> bool {
-    let zero = T::default();
-    remainder != zero && (remainder < zero) != (divisor < zero)
-}
-
-/// Goes by the exact remainder, because `a / b` may round up to a whole number.
-fn floor_divide(a: f64, b: f64) -> f64 {
-    if b == 0.0 {
-        return a / b;
-    }
-    let remainder = a % b;
-    let quotient = ((a - remainder) / b).round() - f64::from(floor_differs(remainder, b));
-    if quotient == 0.0 { 0f64.copysign(a / b) } else { quotient }
-}
-
-/// Division is only reached with a divisor of 0 while the launch is being checked, and that result is not used.
-pub(super) fn integer_operator(op: BinaryOp, signed: bool) -> fn(u64, u64) -> u64 {
-    fn divide(a: u64, b: u64) -> (i64, i64) {
-        if b == 0 { (0, 0) } else { ((a as i64).wrapping_div(b as i64), (a as i64).wrapping_rem(b as i64)) }
-    }
-    fn floor_divide(a: u64, b: u64) -> (i64, i64) {
-        let (quotient, remainder) = divide(a, b);
-        if floor_differs(remainder, b as i64) { (quotient - 1, remainder + b as i64) } else { (quotient, remainder) }
-    }
-    match (op, signed) {
-        (BinaryOp::FloorDiv, true) => |a, b| floor_divide(a, b).0 as u64,
-        (BinaryOp::Rem, true) => |a, b| floor_divide(a, b).1 as u64,
-        (BinaryOp::Fmod, true) => |a, b| divide(a, b).1 as u64,
-        (BinaryOp::FloorDiv, false) => |a, b| a.checked_div(b).unwrap_or(0),
-        (BinaryOp::Rem | BinaryOp::Fmod, false) => |a, b| a.checked_rem(b).unwrap_or(0),
-        (BinaryOp::Pow, true) => |a, b| if (b as i64) < 0 && (a as i64).unsigned_abs() != 1 { 0 } else { power(a, b) },
-        (BinaryOp::Pow, false) => power,
-        (BinaryOp::Shl, _) => |a, b| if b < 64 { a << b } else { 0 },
-        (BinaryOp::Shr, true) => |a, b| ((a as i64) >> b.min(63)) as u64,
-        (BinaryOp::Shr, false) => |a, b| if b < 64 { a >> b } else { 0 },
-        _ => unreachable!("{op:?} has a loop of its own, or is not for integers"),
-    }
-}
-
-fn power(mut base: u64, mut exponent: u64) -> u64 {
-    let mut result = 1u64;
-    while exponent > 0 {
-        if exponent & 1 == 1 {
-            result = result.wrapping_mul(base);
+impl Operands {
+    #[inline(always)]
+    fn each<T: Copy, const N: usize>(&self, mut op: impl FnMut([T; N]) -> T) {
+        let (sources, target) = (self.sources, self.target.cast::<T>());
+        for at in 0..self.count {
+            // SAFETY: the promise of `call`, which alone makes `Operands`.
+            unsafe { *target.add(at) = op(std::array::from_fn(|k| *sources[k].cast::<T>().add(at))) }
         }
-        (base, exponent) = (base.wrapping_mul(base), exponent >> 1);
     }
-    result
+}
+
+/// Runs the instruction at `position` on `count` elements, from `offset` bytes into the tile. Returns whether it met
+/// an integer divisor of 0.
+///
+/// # Safety
+///
+/// Those elements must be readable in the registers of its operands, and writable in its own.
+#[inline(never)]
+pub(super) unsafe fn call(
+    program: &Program,
+    position: Register,
+    registers: &[Location],
+    offset: usize,
+    count: usize,
+) -> bool {
+    let (instruction, place) =
+        (program.instructions[usize::from(position)], |at: Register| registers[usize::from(at)].at(offset));
+    let mut operands = Operands { sources: [std::ptr::null(); 3], target: place(position), count };
+    operands.sources.iter_mut().zip(instruction.operands()).for_each(|(source, register)| *source = place(register));
+    match program.class {
+        Class::F32 => float::<f32>(instruction, &operands),
+        Class::F64 => float::<f64>(instruction, &operands),
+        class => return integer(instruction, &operands, class == Class::I64),
+    }
+    false
+}
+
+fn float<T: Real>(instruction: Instruction, operands: &Operands) {
+    let unary = |function: fn(f64) -> f64| operands.each(|[x]: [T; 1]| T::from_f64(function(x.to_f64())));
+    match instruction {
+        Unary(op, _) => unary(float_function(op)),
+        Binary(op, ..) => {
+            let function = float_operator(op);
+            operands.each(|[a, b]: [T; 2]| T::from_f64(function(a.to_f64(), b.to_f64())));
+        }
+        RoundTo(DType::F16, _) => unary(|x| f16::from_f32(x as f32).into()),
+        RoundTo(DType::BF16, _) => unary(|x| bf16::from_f32(x as f32).into()),
+        RoundTo(DType::F32, _) => unary(|x| (x as f32).into()),
+        RoundTo(..) => unary(|x| x),
+        _ => unreachable!("{instruction:?} has a vector form"),
+    }
+}
+
+fn integer(instruction: Instruction, operands: &Operands, signed: bool) -> bool {
+    // Flipping the top bit makes unsigned numbers compare as signed ones.
+    let (flip, mut divided_by_zero) = (if signed { 0 } else { i64::MIN }, false);
+    match instruction {
+        Unary(UnaryOp::Neg, _) => operands.each(|[x]: [i64; 1]| x.wrapping_neg()),
+        Unary(UnaryOp::Abs, _) => operands.each(|[x]: [i64; 1]| if signed { x.wrapping_abs() } else { x }),
+        Unary(UnaryOp::Sign, _) => operands.each(|[x]: [i64; 1]| if signed { x.signum() } else { i64::from(x != 0) }),
+        Unary(UnaryOp::BitNot, _) => operands.each(|[x]: [i64; 1]| !x),
+        Binary(BinaryOp::Add, ..) => operands.each(|[a, b]: [i64; 2]| a.wrapping_add(b)),
+        Binary(BinaryOp::Sub, ..) => operands.each(|[a, b]: [i64; 2]| a.wrapping_sub(b)),
+        Binary(BinaryOp::Mul, ..) => operands.each(|[a, b]: [i64; 2]| a.wrapping_mul(b)),
+        Binary(BinaryOp::Max, ..) => operands.each(|[a, b]: [i64; 2]| (a ^ flip).max(b ^ flip) ^ flip),
+        Binary(BinaryOp::Min, ..) => operands.each(|[a, b]: [i64; 2]| (a ^ flip).min(b ^ flip) ^ flip),
+        Binary(BinaryOp::Eq, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a == b)),
+        Binary(BinaryOp::Ne, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a != b)),
+        Binary(BinaryOp::Lt, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a ^ flip < b ^ flip)),
+        Binary(BinaryOp::Le, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a ^ flip <= b ^ flip)),
+        Binary(BinaryOp::BitAnd, ..) => operands.each(|[a, b]: [i64; 2]| a & b),
+        Binary(BinaryOp::BitOr, ..) => operands.each(|[a, b]: [i64; 2]| a | b),
+        Binary(BinaryOp::BitXor, ..) => operands.each(|[a, b]: [i64; 2]| a ^ b),
+        Binary(op, ..) => {
+            let function = integer_operator(op, signed);
+            operands.each(|[a, b]: [u64; 2]| {
+                divided_by_zero |= op.divides() && b == 0;
+                function(a, b)
+            });
+        }
+        Select(..) => operands.each(|[condition, a, b]: [i64; 3]| if condition != 0 { a } else { b }),
+        RoundTo(DType::Bool, _) => operands.each(|[x]: [i64; 1]| i64::from(x != 0)),
+        RoundTo(dtype, _) => {
+            let spare = 64 - 8 * dtype.size();
+            let kept = if dtype.is_signed() { -1 } else { (u64::MAX >> spare) as i64 };
+            operands.each(|[x]: [i64; 1]| (x << spare >> spare) & kept);
+        }
+        _ => unreachable!("{instruction:?} is not for integers"),
+    }
+    divided_by_zero
 }

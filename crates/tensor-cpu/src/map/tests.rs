@@ -1,7 +1,7 @@
 //! Compares the interpreter with an element-by-element reading of the program.
 
 use tensor_core::backend::Instruction::{self, *};
-use tensor_core::backend::{BinaryOp, Class, Elementwise, Layout, Memory, Program, UnaryOp};
+use tensor_core::backend::{BinaryOp, Class, Elementwise, Generate, Layout, Memory, Program, UnaryOp};
 use tensor_core::{DType, ErrorKind};
 
 use crate::Cpu;
@@ -215,4 +215,16 @@ fn a_result_does_not_depend_on_its_position_or_its_neighbours() {
             assert!(together.iter().zip(in_pieces).all(|(a, b)| a.to_bits() == b.to_bits()), "{op:?}");
         }
     }
+}
+
+#[test]
+fn outputs_too_large_for_the_cache_are_written_in_full() {
+    let ([_, cpu], length) = (backends().pop().unwrap(), 3_000_011);
+    let mut input = Operand::new(&cpu, DType::I64, Layout::contiguous(&[length]), &[]);
+    cpu.iota(input.view_mut()).unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| Operand::new(&cpu, DType::F32, input.layout.clone(), &[]));
+    let program = program(Class::F32, &[Input(0), Unary(UnaryOp::Neg, 0)], &[], &[0, 1]);
+    cpu.map(&program, &[input.view()], &mut [first.view_mut(), second.view_mut()]).unwrap();
+    assert!(first.values().into_iter().eq((0..length).map(|at| at as f64)));
+    assert!(second.values().into_iter().eq((0..length).map(|at| -(at as f64))));
 }

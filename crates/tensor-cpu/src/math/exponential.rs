@@ -18,13 +18,12 @@ fn split<V: Vector>(x: V) -> (V, V) {
     let rounded = x.mul_add(V::constant(LOG2_E), rounder);
     let n = rounded - rounder;
     let r = n.mul_add(V::constant(-LN_2[1]), n.mul_add(V::constant(-LN_2[0]), x));
-    let tail = if by_width::<V, _>(true, false) {
-        polynomial(r, [0.499_999_97, 0.166_665_46, 0.041_667_435, 0.008_366_259, 0.001_387_064_6])
-    } else {
-        polynomial(r, TAYLOR_TAIL)
-    };
+    let tail = if by_width::<V, _>(true, false) { polynomial(r, SINGLE_TAIL) } else { polynomial(r, TAYLOR_TAIL) };
     (rounded, (r * r).mul_add(tail, r))
 }
+
+/// (exp(r) - 1 - r) / r^2
+const SINGLE_TAIL: [f64; 5] = [0.499_999_97, 0.166_665_46, 0.041_667_435, 0.008_366_259, 0.001_387_064_6];
 
 /// 1/2!, 1/3!, ...
 const TAYLOR_TAIL: [f64; 12] = {
@@ -75,11 +74,15 @@ pub(crate) fn expm1<V: Vector<Scalar = f32>>(x: V) -> V {
 /// Within 3 ULP, and exactly 1 from 10 on.
 #[inline(always)]
 pub(crate) fn tanh<V: Vector<Scalar = f32>>(x: V) -> V {
-    let (one, magnitude) = (V::splat(1.0), V::splat(10.0).lesser_or(x.abs()));
-    let (rounded, p) = split(magnitude + magnitude);
-    let scale = one.bits_add(to_exponent(rounded));
-    let expm1 = p.mul_add(scale, scale - one);
-    (expm1 / (expm1 + V::splat(2.0))).bit_or(x.bit_and(V::splat(-0.0)))
+    // With h = (exp(2a) - 1) / 2 it is h / (h + 1). This is `split` with the factors of 2 folded into the constants.
+    let (half, a) = (V::splat(0.5), V::splat(10.0).lesser_or(x.abs()));
+    let rounded = a.mul_add(V::constant(2.0 * LOG2_E), V::constant(ROUNDER));
+    let r = (rounded - V::constant(ROUNDER)).mul_add(V::constant(-std::f64::consts::LN_2 / 2.0), a);
+    let [c0, c1, c2, c3, c4] = SINGLE_TAIL;
+    let p = (r * r).mul_add(polynomial(r, [2.0 * c0, 4.0 * c1, 8.0 * c2, 16.0 * c3, 32.0 * c4]), r);
+    let scale = V::splat(1.0).bits_add(to_exponent(rounded));
+    let h = p.mul_add(scale, scale.mul_add(half, -half));
+    (h / (h + V::splat(1.0))).bit_or(x.bit_and(V::splat(-0.0)))
 }
 
 /// Within 3 ULP.

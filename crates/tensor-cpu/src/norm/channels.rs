@@ -9,7 +9,7 @@ use super::rows_per_task;
 use super::spans::{Moments, Span, for_each, sums};
 use crate::Cpu;
 use crate::memory::{contiguous, contiguous_mut};
-use crate::simd::{Simd, Vector, dispatch};
+use crate::simd::{Simd, Vector, dispatch, inlined};
 use crate::threads::Disjoint;
 
 /// With fewer positions, vectors are better laid across the channels, as core's composition does.

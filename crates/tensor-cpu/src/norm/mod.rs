@@ -1,12 +1,5 @@
 //! Softmax, layer norm and batch norm: kernels that go over a row several times while it is in the cache.
 
-/// A closure that works on vectors, and so must be inlined to keep the instruction set.
-macro_rules! inlined {
-    ($($closure:tt)+) => {
-        std::convert::identity(#[inline(always)] $($closure)+)
-    };
-}
-
 pub(crate) mod channels;
 pub(crate) mod rows;
 pub(crate) mod softmax;

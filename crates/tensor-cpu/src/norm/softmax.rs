@@ -8,7 +8,7 @@ use super::spans::{BLOCK, Span, for_each, greatest, sums};
 use crate::Cpu;
 use crate::math::exp_nonpositive;
 use crate::memory::contiguous_mut;
-use crate::simd::{Simd, Vector, dispatch};
+use crate::simd::{Simd, Vector, dispatch, inlined};
 
 pub(crate) fn forward(cpu: &Cpu, input: View<'_>, log: bool, output: ViewMut<'_>) -> Result<Outcome> {
     let &[_, length, 1] = input.dims() else { return Ok(Outcome::Declined) };

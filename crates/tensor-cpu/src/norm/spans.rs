@@ -1,6 +1,6 @@
 //! Vector loops over rows of `f32` of any length.
 
-use crate::simd::{Vector, prefetch};
+use crate::simd::{Vector, inlined, prefetch};
 
 /// Sums leave the vectors for an `f64` after this many elements, so that their error does not grow with the length.
 pub(super) const BLOCK: usize = 2048;

@@ -2,6 +2,8 @@
 //!
 //! A plane that has padding is first copied into the middle of a padded one, so that the loops meet no edge.
 
+#![allow(unsafe_code)]
+
 use std::sync::OnceLock;
 
 use tensor_core::Result;
@@ -10,7 +12,7 @@ use tensor_core::backend::{Outcome, View, ViewMut, Window};
 use super::geometry::{Geometry, grid, offset};
 use crate::Cpu;
 use crate::memory::contiguous_mut;
-use crate::simd::{MAX_LANES, Simd, Vector, dispatch};
+use crate::simd::{MAX_LANES, Simd, Vector, dispatch, inlined};
 
 /// What the loops need for each plane. Positions are `i32`s, which travel in the lanes of `f32` vectors.
 struct Pooling {
@@ -119,67 +121,94 @@ impl Pooling {
             let source = if needs_copy(plane) { self.pad(&source[..inputs], copy) } else { source };
             let (output, winners) =
                 (&mut output[plane * outputs..], winners.get_mut(plane * outputs..).unwrap_or_default());
-            dispatch!(cpu.isa, S => self.plane::<<S as Simd>::F32>(source, output, winners));
+            dispatch!(cpu.isa, S => match self.stride {
+                2 => self.plane::<<S as Simd>::F32>(2, &source[..reach], output, winners),
+                stride => self.plane::<<S as Simd>::F32>(stride, &source[..reach], output, winners),
+            });
         }
         Ok(())
     }
 
     fn pad<'a>(&self, plane: &[f32], copy: &'a mut [f32]) -> &'a [f32] {
-        let ([depth, height, width], padded) = (self.geometry.inputs(), self.geometry.padded());
-        for (row, index) in plane.chunks(width).zip(grid([depth, height, 1])) {
-            let start = offset(self.geometry.each(index, |side, at| at + side.padding[0]), padded);
-            copy[start..][..width].copy_from_slice(row);
+        let ([_, height, width], padded) = (self.geometry.inputs(), self.geometry.padded());
+        for (d, rows) in plane.chunks(height * width).enumerate() {
+            let start = offset(self.geometry.each([d, 0, 0], |side, at| at + side.padding[0]), padded);
+            copy[start..]
+                .chunks_mut(padded[2])
+                .zip(rows.chunks(width))
+                .for_each(|(to, row)| to[..width].copy_from_slice(row));
         }
         copy
     }
 
     /// A row's last vector spills into the results after it, which are written later.
     #[inline(always)]
-    fn plane<V: Vector<Scalar = f32>>(&self, source: &[f32], output: &mut [f32], winners: &mut [f32]) {
-        let width = self.geometry.sides[2].output;
-        for (row, &start) in self.rows.iter().enumerate() {
-            for column in (0..width).step_by(V::LANES) {
-                let (windows, at) = (&source[start + column * self.stride..], row * width + column);
-                let mut result = V::splat(f32::NEG_INFINITY);
-                match &self.mode {
-                    Mode::Max => {
-                        for &(tap, _) in &self.taps {
-                            let value = self.load::<V>(&windows[tap..]);
-                            result = V::select(value.is_nan(), value, value.greater_or(result));
-                        }
-                    }
-                    Mode::MaxWithWinners { corners, firsts } => {
-                        let (corner, mut winner) = (V::load(&corners[at..]), V::load(&firsts[at..]));
-                        for &(tap, position) in &self.taps {
-                            let value = self.load::<V>(&windows[tap..]);
-                            let stays = value.le(result) | result.is_nan();
-                            result = V::select(stays, result, value);
-                            winner = V::select(stays, winner, corner.bits_add(V::splat_bits(position.into())));
-                        }
-                        winner.store_partial(&mut winners[at..]);
-                    }
-                    Mode::Average { divisors } => {
-                        result = V::zero();
-                        for &(tap, _) in &self.taps {
-                            result = result + self.load(&windows[tap..]);
-                        }
-                        result = result / V::load(&divisors[at..]);
+    fn plane<V: Vector<Scalar = f32>>(&self, stride: usize, source: &[f32], output: &mut [f32], winners: &mut [f32]) {
+        let (width, taps) = (self.geometry.sides[2].output, &self.taps[..]);
+        let last_window = self.rows[self.rows.len() - 1] + (width - 1) * stride;
+        assert!(last_window + taps[taps.len() - 1].0 + V::LANES * stride <= source.len());
+        // Runs `$body` for each vector of outputs, with its place in the plane and a way to load a tap.
+        macro_rules! each_vector {
+            (|$at:ident, $load:ident| $body:block) => {
+                for (row, &start) in self.rows.iter().enumerate() {
+                    let mut column = 0;
+                    while column < width {
+                        let (windows, $at) =
+                            (source.as_ptr().wrapping_add(start + column * stride), row * width + column);
+                        // SAFETY: rows and taps ascend, so the assertion covers them all.
+                        let $load = inlined!(|tap: usize| unsafe { every::<V>(stride, windows.add(tap)) });
+                        $body.store_partial(&mut output[$at..]);
+                        column += V::LANES;
                     }
                 }
-                result.store_partial(&mut output[at..]);
-            }
+            };
+        }
+        match &self.mode {
+            Mode::Max => each_vector!(|at, load| {
+                let mut best = load(0);
+                for &(tap, _) in &taps[1..] {
+                    best = best.max(load(tap));
+                }
+                best
+            }),
+            Mode::MaxWithWinners { corners, firsts } => each_vector!(|at, load| {
+                // If tap 0 is in the padding, its -inf stands for the first tap that is not.
+                let (corner, mut winner, mut best) = (V::load(&corners[at..]), V::load(&firsts[at..]), load(0));
+                for &(tap, position) in &taps[1..] {
+                    let value = load(tap);
+                    let stays = value.le(best) | best.is_nan();
+                    best = V::select(stays, best, value);
+                    winner = V::select(stays, winner, corner.bits_add(V::splat_bits(position.into())));
+                }
+                winner.store_partial(&mut winners[at..]);
+                best
+            }),
+            Mode::Average { divisors } => each_vector!(|at, load| {
+                let mut sum = load(0);
+                for &(tap, _) in &taps[1..] {
+                    sum = sum + load(tap);
+                }
+                sum / V::load(&divisors[at..])
+            }),
         }
     }
+}
 
-    /// One element of each of consecutive windows.
-    #[inline(always)]
-    fn load<V: Vector<Scalar = f32>>(&self, source: &[f32]) -> V {
-        match self.stride {
-            2 => V::load(source).unzip(V::load(&source[V::LANES..])).0,
-            1 => V::load(source),
-            stride => {
+/// Every `stride`th element: one of each of consecutive windows.
+///
+/// # Safety
+///
+/// `LANES * stride` elements must be readable.
+#[inline(always)]
+unsafe fn every<V: Vector<Scalar = f32>>(stride: usize, source: *const f32) -> V {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match stride {
+            1 => V::read(source),
+            2 => V::read(source).unzip(V::read(source.add(V::LANES))).0,
+            _ => {
                 let mut lanes = [0.0; MAX_LANES];
-                lanes[..V::LANES].iter_mut().enumerate().for_each(|(lane, value)| *value = source[lane * stride]);
+                lanes[..V::LANES].iter_mut().enumerate().for_each(|(lane, value)| *value = *source.add(lane * stride));
                 V::load(&lanes)
             }
         }

@@ -1,7 +1,11 @@
 //! The arithmetic of reductions: combining runs of numbers of one class.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::Pod;
 use tensor_core::backend::ReduceOp;
+
+use crate::simd::{Mask, Real, Simd, Vector, inlined};
 
 /// A class's type.
 pub(crate) trait Number: Pod + PartialOrd + Send + Sync {
@@ -37,63 +41,179 @@ numbers! {
     u64: u64::wrapping_add, u64::wrapping_mul;
 }
 
-/// The two loops of an op. Their order of evaluation is fixed, whatever vectors the compiler gives them.
+/// The loops of an op.
 #[derive(Clone, Copy)]
 pub(super) struct Fold<T> {
-    /// Replaces each of `totals` by the combination of one of the equal parts of `values`.
-    pub along: fn(totals: &mut [T], values: &[T]),
-    /// Combines each of `values` into the total at its position.
-    pub across: fn(totals: &mut [T], values: &[T]),
+    op: ReduceOp,
+    along: fn(ReduceOp, &mut [T], &[T]),
+    across: fn(ReduceOp, &mut [T], &[T]),
+    track: Track<T>,
+}
+
+type Track<T> = fn(bool, &mut [T], &mut [i64], &[T], i64);
+
+/// Evaluates `$body` with `$combine` standing for the op's function, out of the four that are given.
+macro_rules! with_op {
+    ($op:expr, [$sum:expr, $product:expr, $max:expr, $min:expr], $combine:ident => $body:expr) => {
+        with_op!(@arms $op, $combine, $body,
+            ReduceOp::Sum => $sum, ReduceOp::Prod => $product,
+            ReduceOp::Max | ReduceOp::ArgMax => $max, ReduceOp::Min | ReduceOp::ArgMin => $min)
+    };
+    (@arms $op:expr, $combine:ident, $body:expr, $($pattern:pat => $function:expr),+) => {
+        match $op {
+            $($pattern => {
+                let $combine = $function;
+                $body
+            })+
+        }
+    };
 }
 
 impl<T: Number> Fold<T> {
-    pub fn new(op: ReduceOp) -> Self {
-        macro_rules! fold {
-            ($combine:expr) => {
-                Fold {
-                    along: |totals, values| along(totals, values, $combine),
-                    across: |totals, values| across(totals, values, $combine),
-                }
-            };
+    pub fn of_integers(op: ReduceOp) -> Self
+    where
+        T: Ord,
+    {
+        Fold {
+            op,
+            along: |op, totals, values| {
+                with_op!(op, [T::plus, T::times, T::max, T::min], combine => {
+                    for (row, total) in values.chunks(values.len() / totals.len()).zip(totals) {
+                        *total = row[1..].iter().copied().fold(row[0], combine);
+                    }
+                })
+            },
+            across: |op, totals, values| {
+                with_op!(op, [T::plus, T::times, T::max, T::min], combine => {
+                    totals.iter_mut().zip(values).for_each(|(total, &value)| *total = combine(*total, value));
+                })
+            },
+            track: track_each,
         }
-        match op {
-            ReduceOp::Sum => fold!(T::plus),
-            ReduceOp::Prod => fold!(T::times),
-            ReduceOp::Max | ReduceOp::ArgMax => fold!(|a: T, b: T| if (a > b) | a.is_nan() { a } else { b }),
-            ReduceOp::Min | ReduceOp::ArgMin => fold!(|a: T, b: T| if (a < b) | a.is_nan() { a } else { b }),
+    }
+
+    pub fn of_floats<S: Simd>(op: ReduceOp) -> Self
+    where
+        T: Real,
+    {
+        Fold {
+            op,
+            along: |op, totals, values| {
+                S::vectorize(
+                    #[inline(always)]
+                    || along::<T::Vector<S>>(op, totals, values),
+                )
+            },
+            across: |op, totals, values| {
+                S::vectorize(
+                    #[inline(always)]
+                    || across::<T::Vector<S>>(op, totals, values),
+                )
+            },
+            track: |max, best, rows, values, row| {
+                S::vectorize(
+                    #[inline(always)]
+                    || track::<T::Vector<S>>(max, best, rows, values, row),
+                )
+            },
         }
+    }
+
+    /// Replaces each of `totals` by the combination of one of the equal parts of `values`.
+    #[inline]
+    pub fn along(&self, totals: &mut [T], values: &[T]) {
+        (self.along)(self.op, totals, values);
     }
 
     #[inline]
     pub fn all(&self, values: &[T]) -> T {
         let mut total = [T::zeroed()];
-        (self.along)(&mut total, values);
+        self.along(&mut total, values);
         total[0]
     }
+
+    /// Combines each of `values` into the total at its position.
+    #[inline]
+    pub fn across(&self, totals: &mut [T], values: &[T]) {
+        (self.across)(self.op, totals, values);
+    }
+
+    /// For the position of an extreme: each of `values` that beats the best in its place replaces it, and notes `row`.
+    #[inline]
+    pub fn track(&self, best: &mut [T], rows: &mut [i64], values: &[T], row: i64) {
+        (self.track)(self.op == ReduceOp::ArgMax, best, rows, values, row);
+    }
+}
+
+#[inline(never)]
+fn track_each<T: Number>(max: bool, best: &mut [T], rows: &mut [i64], values: &[T], row: i64) {
+    for ((best, at), &value) in best.iter_mut().zip(rows).zip(values) {
+        let wins = !best.is_nan() & (value.is_nan() | if max { value > *best } else { value < *best });
+        (*best, *at) = (select_unpredictable(wins, value, *best), select_unpredictable(wins, row, *at));
+    }
+}
+
+/// A new best soon becomes rare, so most vectors are only compared.
+#[inline(always)]
+fn track<V: Vector<Scalar: Number>>(
+    max: bool,
+    best: &mut [V::Scalar],
+    rows: &mut [i64],
+    values: &[V::Scalar],
+    row: i64,
+) {
+    for (start, values) in (0..).step_by(V::LANES).zip(values.chunks(V::LANES)) {
+        let (new, old) = (V::load_partial(values), V::load_partial(&best[start..start + values.len()]));
+        if !(if max { new.le(old) } else { new.ge(old) }).all() {
+            track_each(max, &mut best[start..], &mut rows[start..], values, row);
+        }
+    }
+}
+
+/// Each op on vectors, with the value that it leaves alone.
+macro_rules! with_vector_op {
+    ($op:expr, $combine:ident => $body:expr) => {
+        with_op!($op, [
+            (inlined!(|a: V, b: V| a + b), V::zero()),
+            (inlined!(|a: V, b: V| a * b), V::constant(1.0)),
+            (inlined!(|a: V, b: V| b.max(a)), V::constant(f64::NEG_INFINITY)),
+            (inlined!(|a: V, b: V| b.min(a)), V::constant(f64::INFINITY))
+        ], $combine => $body)
+    };
 }
 
 #[inline(always)]
-fn across<T: Copy>(totals: &mut [T], values: &[T], combine: impl Fn(T, T) -> T) {
-    totals.iter_mut().zip(values).for_each(|(total, &value)| *total = combine(*total, value));
+fn across<V: Vector>(op: ReduceOp, totals: &mut [V::Scalar], values: &[V::Scalar]) {
+    let length = totals.len().min(values.len());
+    let (mut totals, mut values) =
+        (totals[..length].chunks_exact_mut(V::LANES), values[..length].chunks_exact(V::LANES));
+    with_vector_op!(op, op => {
+        let (combine, _) = op;
+        for (totals, values) in (&mut totals).zip(&mut values) {
+            combine(V::load(totals), V::load(values)).store(totals);
+        }
+        if let totals @ [_, ..] = totals.into_remainder() {
+            combine(V::load_partial(totals), V::load_partial(values.remainder())).store_partial(totals);
+        }
+    });
 }
 
-fn along<T: Number>(totals: &mut [T], values: &[T], combine: impl Fn(T, T) -> T + Copy) {
-    const LANES: usize = 16;
-    for (values, total) in values.chunks_exact(values.len() / totals.len()).zip(totals) {
-        let (first, rest) = match values.as_chunks::<LANES>() {
-            ([first, chunks @ ..], rest) => {
-                let mut lanes = *first;
-                chunks.iter().for_each(|chunk| across(&mut lanes, chunk, combine));
-                // Keeps the compiler from shaping the loop above after the narrower steps below.
-                let mut lanes = std::hint::black_box(lanes);
-                for half in [8, 4, 2, 1] {
-                    let (low, high) = lanes.split_at_mut(half);
-                    across(low, high, combine);
-                }
-                (lanes[0], rest)
+#[inline(always)]
+fn along<V: Vector>(op: ReduceOp, totals: &mut [V::Scalar], mut values: &[V::Scalar]) {
+    let length = if totals.len() == 1 { values.len() } else { values.len() / totals.len() };
+    with_vector_op!(op, op => for total in totals {
+        let ((combine, neutral), row) = (op, &values[..length]);
+        // Four chains hide each other's latency.
+        let (mut chains, mut fours) = ([neutral; 4], row.chunks_exact(4 * V::LANES));
+        for four in &mut fours {
+            for (index, chain) in chains.iter_mut().enumerate() {
+                *chain = combine(*chain, V::load(&four[index * V::LANES..]));
             }
-            _ => (values[0], &values[1..]),
-        };
-        *total = rest.iter().fold(first, |total, &value| combine(total, value));
-    }
+        }
+        let mut lanes = combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
+        for rest in fours.remainder().chunks(V::LANES) {
+            lanes = combine(lanes, V::load_partial_or(rest, neutral));
+        }
+        (*total, values) = (lanes.reduce(combine), &values[length..]);
+    });
 }

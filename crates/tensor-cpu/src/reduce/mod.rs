@@ -9,6 +9,7 @@ mod sort;
 mod tests;
 
 use bytemuck::cast_slice_mut;
+use fold::Fold;
 pub(crate) use fold::Number;
 use pass::Extent;
 use tensor_core::backend::{Class, Layout, PerDim, Program, ReduceOp, Reductions, View, ViewMut};
@@ -16,23 +17,9 @@ use tensor_core::{DType, Result};
 
 use crate::Cpu;
 use crate::map::{Operand, Plan, convert_view, with_inputs};
-use crate::memory::{Pooled, bytes_mut};
+use crate::memory::bytes_mut;
+use crate::simd::select_isa;
 use crate::walk::memory_order;
-
-/// Evaluates `$body` with `$T` standing for the type of `$class`.
-macro_rules! with_class {
-    ($class:expr, $T:ident => $body:expr) => {
-        with_class!(@arms $class, $T, $body, F32 f32, F64 f64, I64 i64, U64 u64)
-    };
-    (@arms $class:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
-        match $class {
-            $(Class::$variant => {
-                type $T = $type;
-                $body
-            })+
-        }
-    };
-}
 
 impl Reductions for Cpu {
     fn reduce(
@@ -93,23 +80,40 @@ fn arrange(program: &Program, layout: &Layout, dims: u64) -> (PerDim, Extent) {
 }
 
 fn reduce_middle(cpu: &Cpu, op: ReduceOp, plan: &Plan<'_>, extent: Extent, results: &mut [u8]) -> Result<()> {
-    let class = plan.class();
+    match plan.class() {
+        Class::F32 => {
+            reduce_as(cpu, op, select_isa!(cpu.isa, S => Fold::<f32>::of_floats::<S>(op)), plan, extent, results)
+        }
+        Class::F64 => {
+            reduce_as(cpu, op, select_isa!(cpu.isa, S => Fold::<f64>::of_floats::<S>(op)), plan, extent, results)
+        }
+        Class::I64 => reduce_as(cpu, op, Fold::<i64>::of_integers(op), plan, extent, results),
+        Class::U64 => reduce_as(cpu, op, Fold::<u64>::of_integers(op), plan, extent, results),
+    }
+}
+
+/// Makes passes until one value is left along the middle.
+fn reduce_as<T: Number>(
+    cpu: &Cpu,
+    op: ReduceOp,
+    fold: Fold<T>,
+    plan: &Plan<'_>,
+    extent: Extent,
+    results: &mut [u8],
+) -> Result<()> {
+    let (class, segments) = (plan.class(), extent.segments());
     if matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin) {
-        with_class!(class, T => extreme::positions::<T>(&cpu.threads, op, plan, extent, cast_slice_mut(results)));
+        extreme::positions(&cpu.threads, fold, plan, extent, cast_slice_mut(results));
         return Ok(());
     }
-    let pass = |totals: &mut [u8]| {
-        with_class!(class, T => pass::pass::<T>(&cpu.threads, fold::Fold::new(op), plan, extent, cast_slice_mut(totals)));
-    };
-    let segments = extent.segments();
     if segments == 1 {
-        pass(results);
+        pass::pass(&cpu.threads, fold, plan, extent, cast_slice_mut(results));
         return Ok(());
     }
-    let mut partial: Pooled<u8> = cpu.scratch(results.len().saturating_mul(segments))?;
-    pass(&mut partial);
     let (layout, identity) = (Layout::contiguous(&[extent.outer * segments * extent.inner]), Program::identity(class));
+    let mut partial = cpu.scratch::<T>(layout.numel())?;
+    pass::pass(&cpu.threads, fold, plan, extent, &mut partial);
     let input = [Operand::input(&partial.view(class.dtype(), &layout), &[0])];
     let plan = Plan::new(cpu.isa, &identity, layout.numel(), &input, &[]);
-    reduce_middle(cpu, op, &plan, Extent { length: segments, run: segments, ..extent }, results)
+    reduce_as(cpu, op, fold, &plan, Extent { length: segments, run: segments, ..extent }, results)
 }

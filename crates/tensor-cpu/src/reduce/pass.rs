@@ -67,7 +67,7 @@ pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>,
         if inner == 1 && length <= TILE / 2 {
             let mut start = first * length;
             for totals in totals.chunks_mut(TILE / length) {
-                (fold.along)(totals, machine.evaluate(start..start + totals.len() * length));
+                fold.along(totals, machine.evaluate(start..start + totals.len() * length));
                 start += totals.len() * length;
             }
             return;
@@ -95,7 +95,7 @@ fn columns<T: Number>(fold: Fold<T>, machine: &mut Machine<'_>, starts: impl Ite
     for (row, start) in starts.enumerate() {
         for (tile, totals) in tiles(start..start + totals.len()).zip(totals.chunks_mut(TILE)) {
             let values = machine.evaluate(tile);
-            if row == 0 { totals.copy_from_slice(values) } else { (fold.across)(totals, values) }
+            if row == 0 { totals.copy_from_slice(values) } else { fold.across(totals, values) }
         }
     }
 }
@@ -112,11 +112,11 @@ fn narrow_columns<T: Number>(
     let work = &mut work[..abreast * inner];
     work.copy_from_slice(machine.evaluate(rows.start * inner..(rows.start + abreast) * inner));
     for row in rows.clone().step_by(abreast).skip(1) {
-        (fold.across)(work, machine.evaluate(row * inner..rows.end.min(row + abreast) * inner));
+        fold.across(work, machine.evaluate(row * inner..rows.end.min(row + abreast) * inner));
     }
     while abreast > 1 {
         let (low, high) = work[..abreast * inner].split_at_mut(abreast.div_ceil(2) * inner);
-        (fold.across)(low, high);
+        fold.across(low, high);
         abreast = abreast.div_ceil(2);
     }
     totals.copy_from_slice(&work[..inner]);

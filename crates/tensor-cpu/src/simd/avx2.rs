@@ -61,6 +61,12 @@ impl Vector for F32x8 {
         unsafe { _mm256_storeu_ps(target, self.0) }
     }
 
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_stream_ps(target, self.0) }
+    }
+
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
@@ -154,6 +160,12 @@ impl Vector for F64x4 {
     unsafe fn write(self, target: *mut f64) {
         // SAFETY: the caller's promise.
         unsafe { _mm256_storeu_pd(target, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut f64) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_stream_pd(target, self.0) }
     }
 
     intrinsics! {

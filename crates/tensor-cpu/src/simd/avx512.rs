@@ -58,6 +58,12 @@ impl Vector for F32x16 {
         unsafe { _mm512_storeu_ps(target, self.0) }
     }
 
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_stream_ps(target, self.0) }
+    }
+
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
@@ -132,6 +138,12 @@ impl Vector for F64x8 {
     unsafe fn write(self, target: *mut f64) {
         // SAFETY: the caller's promise.
         unsafe { _mm512_storeu_pd(target, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut f64) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_stream_pd(target, self.0) }
     }
 
     intrinsics! {

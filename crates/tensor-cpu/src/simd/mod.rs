@@ -81,7 +81,25 @@ macro_rules! select_isa {
     };
 }
 
-pub(crate) use {dispatch, select_isa};
+/// A closure that works on vectors, and so must be inlined to keep the instruction set. Not for a parameter that is
+/// only `FnOnce`, which would call it through a shim that stays out of line.
+macro_rules! inlined {
+    ($($closure:tt)+) => {
+        std::convert::identity(#[inline(always)] $($closure)+)
+    };
+}
+
+pub(crate) use {dispatch, inlined, select_isa};
+
+/// Orders this thread's calls of [`Vector::stream`] before its later reads and writes.
+#[inline]
+pub(crate) fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]

@@ -41,6 +41,18 @@ pub(crate) trait Vector:
     /// `LANES` elements must be writable.
     unsafe fn write(self, target: *mut Self::Scalar);
 
+    /// A `write` that may go to memory without first reading the cache line. Only x86-64 needs asking: Arm's
+    /// processors notice when whole lines are overwritten.
+    ///
+    /// # Safety
+    ///
+    /// `target` must also be aligned for the vector, and nothing may touch it before [`super::finish_streaming`].
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut Self::Scalar) {
+        // SAFETY: the caller's promise.
+        unsafe { self.write(target) }
+    }
+
     /// `self * factor + addend`
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sqrt(self) -> Self;

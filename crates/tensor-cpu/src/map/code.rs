@@ -1,0 +1,159 @@
+//! Translates a program for an accumulator machine, on which most values never leave the vector registers.
+
+use smallvec::SmallVec;
+use tensor_core::DType;
+use tensor_core::backend::Instruction::{self, Binary, RoundTo, Select, Unary};
+use tensor_core::backend::{BinaryOp, Class, Program, Register, UnaryOp};
+
+/// Lists that stay off the heap for all but long programs.
+pub(super) type PerStep<T> = SmallVec<[T; 24]>;
+
+/// An operation on the accumulator. A `Register` names the memory of an instruction's value; those after the
+/// program's last name its outputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Op {
+    Load(Register),
+    Store(Register),
+    /// A store that goes past the cache.
+    Stream(Register),
+    /// Runs this instruction element by element, from memory to memory. The accumulator is lost.
+    Call(Register),
+    Add(Register),
+    Sub(Register),
+    SubFrom(Register),
+    Mul(Register),
+    Div(Register),
+    DivInto(Register),
+    Max(Register),
+    Min(Register),
+    Eq(Register),
+    Ne(Register),
+    Lt(Register),
+    Le(Register),
+    Gt(Register),
+    Ge(Register),
+    Select(Register, Register),
+    Neg,
+    Abs,
+    Sqrt,
+    /// One of the longer or rarer vector functions.
+    Function(Function),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Function {
+    Sign,
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
+    IsNonzero,
+    Exp,
+    // The rest are for `f32` only.
+    Expm1,
+    Log,
+    Log1p,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Sigmoid,
+    RoundToF16,
+    RoundToBf16,
+}
+
+/// The instruction as an op on the one operand that is returned with it: `held`, if that is possible. `fused` says
+/// whether there is a fused multiply-add, without which the system's transcendental functions are the better ones.
+fn select(instruction: Instruction, class: Class, fused: bool, held: Option<Register>) -> Option<(Register, Op)> {
+    use BinaryOp::*;
+    let single = class == Class::F32;
+    Some(match instruction {
+        _ if !class.is_float() => return None,
+        Binary(op @ (Add | Sub | Mul | Div | Eq | Ne | Lt | Le), a, b) if held == Some(b) => (
+            b,
+            match op {
+                Add => Op::Add(a),
+                Sub => Op::SubFrom(a),
+                Mul => Op::Mul(a),
+                Div => Op::DivInto(a),
+                Eq => Op::Eq(a),
+                Ne => Op::Ne(a),
+                Lt => Op::Gt(a),
+                _ => Op::Ge(a),
+            },
+        ),
+        Binary(op, a, b) => (
+            a,
+            match op {
+                Add => Op::Add(b),
+                Sub => Op::Sub(b),
+                Mul => Op::Mul(b),
+                Div => Op::Div(b),
+                Max => Op::Max(b),
+                Min => Op::Min(b),
+                Eq => Op::Eq(b),
+                Ne => Op::Ne(b),
+                Lt => Op::Lt(b),
+                Le => Op::Le(b),
+                _ => return None,
+            },
+        ),
+        Select(condition, a, b) => (condition, Op::Select(a, b)),
+        Unary(UnaryOp::Neg, a) => (a, Op::Neg),
+        Unary(UnaryOp::Abs, a) => (a, Op::Abs),
+        Unary(UnaryOp::Sqrt, a) => (a, Op::Sqrt),
+        Unary(op, a) => (
+            a,
+            Op::Function(match op {
+                UnaryOp::Sign => Function::Sign,
+                UnaryOp::Floor => Function::Floor,
+                UnaryOp::Ceil => Function::Ceil,
+                UnaryOp::Trunc => Function::Trunc,
+                UnaryOp::Round => Function::Round,
+                UnaryOp::Exp if fused => Function::Exp,
+                _ if !(fused && single) => return None,
+                UnaryOp::Expm1 => Function::Expm1,
+                UnaryOp::Log => Function::Log,
+                UnaryOp::Log1p => Function::Log1p,
+                UnaryOp::Sin => Function::Sin,
+                UnaryOp::Cos => Function::Cos,
+                UnaryOp::Tanh => Function::Tanh,
+                UnaryOp::Erf => Function::Erf,
+                UnaryOp::Sigmoid => Function::Sigmoid,
+                _ => return None,
+            }),
+        ),
+        RoundTo(DType::Bool, a) => (a, Op::Function(Function::IsNonzero)),
+        RoundTo(DType::F16, a) if single => (a, Op::Function(Function::RoundToF16)),
+        RoundTo(DType::BF16, a) if single => (a, Op::Function(Function::RoundToBf16)),
+        _ => return None,
+    })
+}
+
+/// Outputs are written last, when every `Previous` has been read. Those with a bit in `streamed` go past the cache.
+pub(super) fn translate(program: &Program, fused: bool, streamed: u32, code: &mut PerStep<Op>) {
+    let (instructions, mut held) = (&program.instructions[..], None);
+    let uses = &mut PerStep::from_elem(0u16, instructions.len())[..];
+    instructions.iter().flat_map(|instruction| instruction.operands()).for_each(|value| uses[usize::from(value)] += 1);
+    program.results.iter().for_each(|&value| uses[usize::from(value)] += 1);
+    // A computed value is stored unless its one use takes it straight from the accumulator.
+    let take = |code: &mut PerStep<Op>, held: Option<Register>, wanted: Option<Register>| {
+        code.extend(held.filter(|&value| held != wanted || uses[usize::from(value)] > 1).map(Op::Store));
+        code.extend(wanted.filter(|_| held != wanted).map(Op::Load));
+    };
+    for (position, &instruction) in (0..).zip(instructions) {
+        if instruction.operands().next().is_none() {
+            continue;
+        }
+        let selected = select(instruction, program.class, fused, held);
+        take(code, held, selected.map(|(first, _)| first));
+        code.push(selected.map_or(Op::Call(position), |(_, op)| op));
+        held = selected.map(|_| position);
+    }
+    let last = program.results.iter().position(|&result| held == Some(result));
+    for output in last.into_iter().chain((0..program.results.len()).filter(|&output| Some(output) != last)) {
+        take(code, held.take(), Some(program.results[output]));
+        let register = (instructions.len() + output) as Register;
+        code.push(if streamed >> output & 1 == 1 { Op::Stream(register) } else { Op::Store(register) });
+    }
+}

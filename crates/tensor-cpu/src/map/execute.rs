@@ -1,0 +1,189 @@
+//! The accumulator machine. Its accumulator is a block of several vectors, which spreads the cost of choosing each op.
+
+use tensor_core::backend::{Class, Program, Register};
+
+use super::code::{Function, Op};
+use super::scalar;
+use crate::math;
+use crate::simd::{Halves, Isa, Simd, Vector, inlined, select_isa};
+
+/// The elements of the largest block. The machine may run on to the end of the last one.
+pub(super) const BLOCK: usize = 64;
+/// The vectors of a block at most: half of the registers that AVX2 has.
+const VECTORS: usize = 8;
+
+/// Where a register's elements are.
+#[derive(Clone, Copy)]
+pub(super) struct Location {
+    pub start: *mut u8,
+    /// All ones for a tile. 0 for one block that serves every position, as those of constants and temporaries do.
+    pub mask: usize,
+}
+
+impl Location {
+    pub fn tile(start: *mut u8) -> Location {
+        Location { start, mask: usize::MAX }
+    }
+
+    pub fn block(start: *mut u8) -> Location {
+        Location { start, mask: 0 }
+    }
+
+    /// The block that lies `offset` bytes into the tile.
+    #[inline(always)]
+    pub fn at<T>(self, offset: usize) -> *mut T {
+        self.start.wrapping_add(offset & self.mask).cast()
+    }
+}
+
+pub(super) struct Tile<'a> {
+    pub program: &'a Program,
+    pub code: &'a [Op],
+    pub registers: &'a [Location],
+    pub length: usize,
+}
+
+/// Runs the code, and returns whether it met an integer divisor of 0.
+///
+/// # Safety
+///
+/// Each register must be readable for a block, or for whole blocks that cover the tile; and writable, if the code
+/// stores to it; and aligned to 64 bytes, if the code streams to it. Two registers coincide or do not overlap.
+pub(super) type Execute = unsafe fn(&Tile<'_>) -> bool;
+
+/// Also returns whether the instruction set has a fused multiply-add.
+pub(super) fn for_class(isa: Isa, class: Class) -> (Execute, bool) {
+    // Integers only pass through the accumulator, for which any lanes of their width do.
+    select_isa!(isa, S => (if class == Class::F32 { singles::<S> } else { doubles::<S> }, S::FUSED))
+}
+
+/// Replaces each of `$values` by `$body`.
+macro_rules! each {
+    ($values:ident, |$x:ident| $body:expr) => {
+        for value in $values {
+            let $x = *value;
+            *value = $body;
+        }
+    };
+}
+
+unsafe fn singles<S: Simd>(tile: &Tile<'_>) -> bool {
+    let functions = inlined!(|function: Function, values: &mut [S::F32]| match function {
+        Function::Expm1 if S::FUSED => each!(values, |x| math::expm1(x)),
+        Function::Log if S::FUSED => each!(values, |x| math::log(x)),
+        Function::Log1p if S::FUSED => each!(values, |x| math::log1p(x)),
+        Function::Sin if S::FUSED => each!(values, |x| math::sin(x)),
+        Function::Cos if S::FUSED => each!(values, |x| math::cos(x)),
+        Function::Tanh if S::FUSED => each!(values, |x| math::tanh(x)),
+        Function::Erf if S::FUSED => each!(values, |x| math::erf(x)),
+        Function::Sigmoid if S::FUSED => each!(values, |x| math::sigmoid(x)),
+        Function::RoundToF16 => each!(values, |x| x.round_to_f16()),
+        Function::RoundToBf16 => each!(values, |x| x.round_to_bf16()),
+        _ => any_width(function, values),
+    });
+    // SAFETY: the promise of `Execute`.
+    S::vectorize(
+        #[inline(always)]
+        || unsafe { run(tile, functions) },
+    )
+}
+
+unsafe fn doubles<S: Simd>(tile: &Tile<'_>) -> bool {
+    let functions = inlined!(|function: Function, values: &mut [S::F64]| any_width(function, values));
+    // SAFETY: the promise of `Execute`.
+    S::vectorize(
+        #[inline(always)]
+        || unsafe { run(tile, functions) },
+    )
+}
+
+#[inline(always)]
+fn truth<V: Vector>(mask: V::Mask) -> V {
+    V::select(mask, V::constant(1.0), V::zero())
+}
+
+#[inline(always)]
+fn any_width<V: Vector>(function: Function, values: &mut [V]) {
+    match function {
+        Function::Sign => each!(values, |x| truth::<V>(x.gt(V::zero())) - truth(x.lt(V::zero()))),
+        Function::Floor => each!(values, |x| x.floor()),
+        Function::Ceil => each!(values, |x| x.ceil()),
+        Function::Trunc => each!(values, |x| x.trunc()),
+        Function::Round => each!(values, |x| x.round()),
+        Function::IsNonzero => each!(values, |x| truth(x.ne(V::zero()))),
+        Function::Exp => each!(values, |x| math::exp(x)),
+        _ => unreachable!("the translation picks only functions that the class has"),
+    }
+}
+
+#[inline(always)]
+unsafe fn run<V: Vector>(tile: &Tile<'_>, functions: impl Fn(Function, &mut [V])) -> bool {
+    let (vectors, size) = (VECTORS.min(BLOCK / V::LANES), size_of::<V::Scalar>());
+    let &Tile { program, code, registers, length } = tile;
+    let mut divided_by_zero = false;
+    for first in (0..length).step_by(vectors * V::LANES) {
+        let mut block = [V::zero(); VECTORS];
+        let place = |register: Register| registers[usize::from(register)].at::<V::Scalar>(first * size);
+        // Evaluates `$body` for each vector `$x` of the block, with the vectors of some registers beside it.
+        macro_rules! update {
+            (|$x:pat_param $(, $other:ident)*| $body:expr) => {{
+                $(let $other = place($other);)*
+                for index in 0..vectors {
+                    $(
+                        // SAFETY: the promise of `Execute`.
+                        let $other = unsafe { V::read($other.add(index * V::LANES)) };
+                    )*
+                    let $x = block[index];
+                    block[index] = $body;
+                }
+            }};
+        }
+        macro_rules! store {
+            ($method:ident, $register:ident) => {{
+                let target = place($register);
+                for index in 0..vectors {
+                    // SAFETY: the promise of `Execute`.
+                    unsafe { block[index].$method(target.add(index * V::LANES)) };
+                }
+            }};
+        }
+        for op in code {
+            match *op {
+                Op::Load(a) => update!(|_, a| a),
+                Op::Store(a) => store!(write, a),
+                Op::Stream(a) => store!(stream, a),
+                Op::Add(a) => update!(|x, a| x + a),
+                Op::Sub(a) => update!(|x, a| x - a),
+                Op::SubFrom(a) => update!(|x, a| a - x),
+                Op::Mul(a) => update!(|x, a| x * a),
+                Op::Div(a) => update!(|x, a| x / a),
+                Op::DivInto(a) => update!(|x, a| a / x),
+                Op::Max(a) => update!(|x, a| x.max(a)),
+                Op::Min(a) => update!(|x, a| x.min(a)),
+                Op::Eq(a) => update!(|x, a| truth(x.eq(a))),
+                Op::Ne(a) => update!(|x, a| truth(x.ne(a))),
+                Op::Lt(a) => update!(|x, a| truth(x.lt(a))),
+                Op::Le(a) => update!(|x, a| truth(x.le(a))),
+                Op::Gt(a) => update!(|x, a| truth(x.gt(a))),
+                Op::Ge(a) => update!(|x, a| truth(x.ge(a))),
+                Op::Select(a, b) => update!(|x, a, b| V::select(x.eq(V::zero()), b, a)),
+                Op::Neg => update!(|x| -x),
+                Op::Abs => update!(|x| x.abs()),
+                Op::Sqrt => update!(|x| x.sqrt()),
+                Op::Function(function) => {
+                    // A copy in memory, so that the function is compiled once and has all registers to itself.
+                    let mut spilled = block;
+                    functions(function, std::hint::black_box(&mut spilled[..vectors]));
+                    block = spilled;
+                }
+                Op::Call(position) => {
+                    let count = (length - first).min(vectors * V::LANES);
+                    // SAFETY: the promise of `Execute`.
+                    divided_by_zero |= unsafe { scalar::call(program, position, registers, first * size, count) };
+                    block = [V::zero(); VECTORS];
+                }
+            }
+        }
+    }
+    divided_by_zero
+}
