@@ -1,0 +1,38 @@
+//! The host's side of the kernels in `kernels/`: choosing one, shaping its launch, and filling in its arguments.
+//!
+//! Each `#[repr(C)]` struct here is the twin of the C++ struct with the same name.
+
+mod array;
+mod attention;
+mod convolution;
+mod copy;
+mod encoding;
+mod formula;
+mod fused;
+mod generate;
+mod indexing;
+mod library;
+mod lines;
+mod map;
+mod norm;
+mod order;
+mod product;
+mod reduce;
+mod rows;
+mod scan;
+mod softmax;
+mod walk;
+mod window;
+
+pub(crate) use array::Array;
+pub(crate) use library::Library;
+
+use crate::LaunchConfig;
+
+/// The threads of a block, unless a kernel says otherwise.
+const THREADS: usize = 256;
+
+/// A launch with a thread for each of `count` items.
+fn one_thread_each(count: usize) -> LaunchConfig {
+    LaunchConfig::for_threads(count, count.min(THREADS))
+}

@@ -1,0 +1,259 @@
+//! Matrix products: by cuBLAS if it is there, else by the tiled kernels, or by a reduction if one side is a vector.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, Zeroable};
+use tensor_core::backend::BinaryOp::{Add, Mul};
+use tensor_core::backend::{Class, Instruction, Outcome, Product, Products, Program, ReduceOp, ViewMut, ensure};
+use tensor_core::{DType, Result};
+
+use super::formula::Formula;
+use super::library::{KernelName, Ptx};
+use super::walk::{MAX_DIMS, Operand, Space, Walk};
+use super::{Array, THREADS};
+use crate::cublas::{Batch, Cublas, Matrices};
+use crate::{Cuda, LaunchConfig};
+
+/// With more separate calls than this, one launch of our own kernel is likely to be faster.
+const MAX_CUBLAS_CALLS: usize = 32;
+/// A product with fewer tiles than this is split along `k`, into parts of at least `MIN_CHUNK`.
+const TILES_TO_FILL: usize = 256;
+const MIN_CHUNK: usize = 512;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Matrix {
+    batch: Operand,
+    row_stride: usize,
+    column_stride: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct GemmArguments {
+    batches: Walk,
+    left: Matrix,
+    right: Matrix,
+    bias: Matrix,
+    output: Matrix,
+    m: usize,
+    n: usize,
+    k: usize,
+    chunk: usize,
+    split_stride: usize,
+    alpha: f64,
+    beta: f64,
+}
+
+/// As [`Product`], except that the output of halves may be `f32`.
+#[derive(Clone)]
+pub(super) struct Gemm {
+    pub left: Array,
+    pub right: Array,
+    pub bias: Option<Array>,
+    pub alpha: f64,
+    pub beta: f64,
+    pub output: Array,
+}
+
+impl Gemm {
+    pub fn plain(left: Array, right: Array, output: Array) -> Gemm {
+        Gemm { left, right, bias: None, alpha: 1.0, beta: 0.0, output }
+    }
+
+    /// The batch dimensions, then `m`, `n` and `k`.
+    fn sizes(&self) -> (&[usize], [usize; 3]) {
+        let (batch, &[m, n]) = self.output.dims().split_last_chunk().expect("the output is a matrix");
+        (batch, [m, n, self.left.dims()[batch.len() + 1]])
+    }
+}
+
+/// The size and the stride of the rows, then of the columns.
+fn matrix_axes(array: &Array) -> [(usize, usize); 2] {
+    let rank = array.dims().len();
+    [rank - 2, rank - 1].map(|dim| (array.dims()[dim], array.layout.strides()[dim]))
+}
+
+/// Whether it is row-major, and its leading dimension, if it is dense along its rows or its columns.
+fn orientation(array: &Array) -> Option<(bool, usize)> {
+    let leading = |(lines, line_stride): (usize, usize), (length, stride): (usize, usize)| {
+        let leading = if lines == 1 { length } else { line_stride };
+        ((length == 1 || stride == 1) && leading >= length).then_some(leading)
+    };
+    let [rows, columns] = matrix_axes(array);
+    leading(rows, columns).map(|leading| (true, leading)).or(leading(columns, rows).map(|leading| (false, leading)))
+}
+
+impl Products for Cuda {
+    fn matmul(&self, product: Product<'_>, output: ViewMut<'_>) -> Result<()> {
+        let Product { left, right, bias, alpha, beta } = product;
+        let (left, right, bias, output) = (left.into(), right.into(), bias.map(Array::from), output.into());
+        self.multiply(&Gemm { left, right, bias, alpha, beta, output })
+    }
+}
+
+impl Cuda {
+    pub(super) fn multiply(&self, gemm: &Gemm) -> Result<()> {
+        let dtype = gemm.left.dtype;
+        let is_native = dtype.is_float() && (dtype != DType::BF16 || self.gpu.is_ampere_or_later());
+        if is_native
+            && let Some(cublas) = self.cublas()
+            && self.multiply_by_cublas(cublas, gemm)? == Outcome::Done
+        {
+            return Ok(());
+        }
+        match gemm.sizes() {
+            (_, [1, _, _] | [_, 1, _]) => self.multiply_by_reduction(gemm),
+            _ if is_native => self.multiply_in_tiles(gemm),
+            _ => {
+                let widen = |array: &Array| {
+                    let wide = self.scratch(array.wide_dtype(), array.dims())?;
+                    self.cast(array, &wide).map(|()| wide)
+                };
+                let sums = self.scratch(gemm.left.wide_dtype(), gemm.output.dims())?;
+                self.multiply_in_tiles(&Gemm::plain(widen(&gemm.left)?, widen(&gemm.right)?, sums.clone()))?;
+                self.finish(gemm, &sums)
+            }
+        }
+    }
+
+    /// `array`, or a copy that is dense along its rows; with its [`orientation`].
+    fn oriented(&self, array: &Array) -> Result<(Array, (bool, usize))> {
+        match orientation(array) {
+            Some(orientation) => Ok((array.clone(), orientation)),
+            None => Ok((self.contiguous(array)?, (true, matrix_axes(array)[1].0))),
+        }
+    }
+
+    fn multiply_by_cublas(&self, cublas: &Cublas, gemm: &Gemm) -> Result<Outcome> {
+        // A bias goes in as the output's earlier value, so that the result is still rounded once.
+        let (Some(output_orientation), true) = (orientation(&gemm.output), gemm.bias.is_none() || gemm.beta == 0.0)
+        else {
+            return Ok(Outcome::Declined);
+        };
+        let sides =
+            [self.oriented(&gemm.left)?, self.oriented(&gemm.right)?, (gemm.output.clone(), output_orientation)];
+        let (batch, [m, n, k]) = gemm.sizes();
+        let mut space = Space::new(batch, sides.iter().map(|(array, _)| array)).simplified(2);
+        space.axes.sort_by_key(|axis| std::cmp::Reverse(axis.size));
+        if space.axes[1..].iter().map(|axis| axis.size).product::<usize>() > MAX_CUBLAS_CALLS {
+            return Ok(Outcome::Declined);
+        }
+        if let Some(bias) = &gemm.bias {
+            self.copy_array(bias, &gemm.output)?;
+        }
+
+        let (alpha, beta) = (gemm.alpha, if gemm.bias.is_some() { 1.0 } else { gemm.beta });
+        let mut so_far = None;
+        space.for_each_part(1, |walk, operands| {
+            let [left, right, output] = std::array::from_fn(|side| {
+                let (Array { dtype, .. }, (row_major, leading)) = sides[side];
+                // The manual asks for strides other than 0. A broadcast operand still gets 0, as it does from PyTorch.
+                let batch_stride = if walk.count == 1 { leading } else { space.axes[0].strides[side] / dtype.size() };
+                Matrices { address: operands[side].data, dtype, row_major, leading, batch_stride }
+            });
+            let sizes = [walk.count, m, n, k];
+            let outcome =
+                cublas.multiply(&Batch { left, right, output, sizes, alpha, beta, tf32: self.tf32.load(Relaxed) })?;
+            // Without an earlier value to add, the parts that are done can simply be done again.
+            let first = *so_far.get_or_insert(outcome);
+            ensure!(outcome == first || gemm.beta == 0.0, Device, "cuBLAS refused part of a batch of products");
+            so_far = Some(if outcome == first { first } else { Outcome::Declined });
+            Ok(())
+        })?;
+        Ok(so_far.unwrap_or(Outcome::Declined))
+    }
+
+    /// Memory-bound, and a tile would be nearly empty.
+    fn multiply_by_reduction(&self, gemm: &Gemm) -> Result<()> {
+        let (batch, [m, n, _]) = gemm.sizes();
+        let (left, right) = (gemm.left.broadcast(batch.len() + 2, n), gemm.right.broadcast(batch.len(), m));
+        let mut formula = Formula::new(Class::of(left.dtype));
+        let factor = formula.input(0);
+        let product = formula.with_input(Mul, factor, 1);
+
+        let is_plain =
+            gemm.bias.is_none() && (gemm.alpha, gemm.beta) == (1.0, 0.0) && gemm.output.layout.is_contiguous();
+        let sums = if is_plain { gemm.output.clone() } else { self.scratch(left.wide_dtype(), gemm.output.dims())? };
+        self.reduce_arrays(
+            ReduceOp::Sum,
+            &formula.finish(product),
+            &[&left, &right],
+            &sums.broadcast(batch.len() + 1, 1),
+        )?;
+        if is_plain { Ok(()) } else { self.finish(gemm, &sums) }
+    }
+
+    fn multiply_in_tiles(&self, gemm: &Gemm) -> Result<()> {
+        let dtype = gemm.left.dtype;
+        let (kernel, left, right) = match dtype {
+            DType::F16 | DType::BF16 => {
+                let ((left, (left_by_rows, _)), (right, (right_by_rows, _))) =
+                    (self.oriented(&gemm.left)?, self.oriented(&gemm.right)?);
+                let stem =
+                    [["gemm_mk", "gemm_mn"], ["gemm_kk", "gemm_kn"]][left_by_rows as usize][right_by_rows as usize];
+                (if dtype == DType::F16 { Ptx::GemmF16 } else { Ptx::GemmBf16 }.typed(stem, dtype), left, right)
+            }
+            // Wrapping arithmetic does not depend on the sign.
+            _ => (
+                Ptx::Gemm.typed("gemm", if dtype.is_float() { dtype } else { DType::U64 }),
+                gemm.left.clone(),
+                gemm.right.clone(),
+            ),
+        };
+
+        let (batch, [m, n, k]) = gemm.sizes();
+        let side = if dtype.size() == 8 { 64 } else { 128 };
+        let tiles = m.div_ceil(side) * n.div_ceil(side);
+        let wanted_splits = (TILES_TO_FILL / (tiles * batch.iter().product::<usize>())).max(1);
+        let chunk = k.div_ceil(wanted_splits).next_multiple_of(MIN_CHUNK);
+        if chunk >= k {
+            return self.launch_tiles(kernel, &Gemm { left, right, ..gemm.clone() }, tiles, chunk);
+        }
+        let (wide, count) = (left.wide_dtype(), gemm.output.numel());
+        let (parts, sums) = (self.scratch(wide, &[k.div_ceil(chunk), count])?, self.scratch(wide, &[1, count])?);
+        self.launch_tiles(kernel, &Gemm::plain(left, right, parts.reshaped(gemm.output.dims())), tiles, chunk)?;
+        self.reduce_arrays(ReduceOp::Sum, &Program::identity(Class::of(wide)), &[&parts], &sums)?;
+        self.finish(gemm, &sums.reshaped(gemm.output.dims()))
+    }
+
+    /// Each `chunk` of `k` has an output of its own, one after the other.
+    fn launch_tiles(&self, kernel: KernelName, gemm: &Gemm, tiles: usize, chunk: usize) -> Result<()> {
+        let Gemm { left, right, bias, output, .. } = gemm;
+        let (batch, [m, n, k]) = gemm.sizes();
+        let arrays: Vec<&Array> = [output, left, right].into_iter().chain(bias).collect();
+        Space::new(batch, arrays.iter().copied()).simplified(0).for_each_part(MAX_DIMS, |batches, operands| {
+            let [output, left, right, bias] = std::array::from_fn(|index| {
+                arrays.get(index).map_or(Matrix::zeroed(), |array| {
+                    let [(_, row_stride), (_, column_stride)] = matrix_axes(array);
+                    Matrix { batch: operands[index], row_stride, column_stride }
+                })
+            });
+            let (split_stride, alpha, beta) = (gemm.output.numel(), gemm.alpha, gemm.beta);
+            let arguments =
+                GemmArguments { batches, left, right, bias, output, m, n, k, chunk, split_stride, alpha, beta };
+            self.launch(
+                kernel,
+                LaunchConfig::new([tiles * batches.count, k.div_ceil(chunk), 1], [THREADS, 1, 1]),
+                &arguments,
+            )
+        })
+    }
+
+    /// Applies the factors and the bias to the widened `sums`, and stores the result.
+    fn finish(&self, gemm: &Gemm, sums: &Array) -> Result<()> {
+        let mut formula = Formula::new(Class::of(sums.dtype));
+        let sum = formula.input(0);
+        let mut value = formula.with_constant(Mul, sum, gemm.alpha);
+        if gemm.beta != 0.0 {
+            let previous = formula.push(Instruction::Previous(0));
+            let scaled = formula.with_constant(Mul, previous, gemm.beta);
+            value = formula.binary(Add, value, scaled);
+        }
+        if gemm.bias.is_some() {
+            value = formula.with_input(Add, value, 1);
+        }
+        let arrays: Vec<&Array> = [sums].into_iter().chain(&gemm.bias).chain([&gemm.output]).collect();
+        self.map_arrays(&formula.finish(value), &arrays)
+    }
+}

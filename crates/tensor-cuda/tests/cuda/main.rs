@@ -1,0 +1,57 @@
+//! Tests that need a CUDA driver. Without one they say that they skipped.
+//!
+//! `TENSOR_TEST_DEVICE=cuda-emulated` runs them on the emulator; with `cuda`, a missing GPU is a failure.
+
+mod allocators;
+mod elementwise;
+mod fused;
+mod indexing;
+mod oracle;
+mod products;
+mod reductions;
+
+use std::io::Write;
+
+use tensor_core::Device;
+use tensor_cuda::Builder;
+
+fn is_emulated() -> bool {
+    std::env::var("TENSOR_TEST_DEVICE").is_ok_and(|name| name == "cuda-emulated")
+}
+
+/// A device of the calling test's own on GPU 0, so that its counters and faults are that test's alone.
+fn open(configure: impl FnOnce(Builder) -> Builder) -> Option<Device> {
+    if is_emulated() {
+        cuda_emulator::install().unwrap();
+    }
+    let is_required = std::env::var("TENSOR_TEST_DEVICE").is_ok_and(|name| name.starts_with("cuda"));
+    let report = |why: &tensor_core::Error| {
+        assert!(!is_required, "{why}");
+        // The harness would hide `eprintln!`.
+        writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+    };
+    configure(Builder::new(0)).build().inspect_err(report).ok()
+}
+
+/// The test's device, or an early return. By default it has no cache, so that each buffer's bounds are exact.
+macro_rules! gpu {
+    () => {
+        $crate::gpu!(|builder| builder.with_caching(false))
+    };
+    ($configure:expr) => {
+        match $crate::open($configure) {
+            Some(device) => device,
+            None => return Ok(()),
+        }
+    };
+}
+use gpu;
+
+#[test]
+fn a_missing_gpu_is_an_error_that_says_why() {
+    let has_gpu = open(|builder| builder).is_some();
+    let error = tensor_cuda::device(tensor_cuda::device_count()).unwrap_err();
+    assert_eq!(error.kind(), tensor_core::ErrorKind::Device);
+    let reasons: &[&str] = if has_gpu { &["there is no GPU"] } else { &["driver", "cuInit", "there is no GPU"] };
+    assert!(reasons.iter().any(|reason| error.to_string().contains(reason)), "{error}");
+}

@@ -1,0 +1,120 @@
+//! Products and convolutions, by cuBLAS and by our own kernels, on every GPU.
+
+use tensor_core::backend::{Convolution, Product, Window};
+use tensor_core::{DType, Device, Result};
+use tensor_cuda::{Builder, Cuda};
+
+use crate::gpu;
+use crate::oracle::{FLOATS, Operand, agree, done, run};
+
+/// The first device, and one without cuBLAS on each of the first two GPUs. The emulator's second lacks bf16.
+fn variants(first: Device) -> Result<Vec<Device>> {
+    assert!(!crate::is_emulated() || Cuda::of(&first)?.uses_cublas());
+    let own = |ordinal| Builder::new(ordinal).with_cublas(false).with_caching(false).build();
+    [Ok(first)].into_iter().chain((0..tensor_cuda::device_count().min(2)).map(own)).collect()
+}
+
+/// Two inputs, or three with a bias.
+fn multiply(gpu: &Device, inputs: &[&Operand], [alpha, beta]: [f64; 2], output: &Operand) -> Result<()> {
+    agree(gpu, inputs, &[output], |backend, inputs, outputs| {
+        let product = Product { left: inputs[0], right: inputs[1], bias: inputs.get(2).copied(), alpha, beta };
+        backend.matmul(product, outputs[0].reborrow())
+    })
+    .map(drop)
+}
+
+/// By rows with an aligned pitch, by columns with an odd offset, or dense neither way.
+fn matrix(dtype: DType, [rows, columns]: [usize; 2], layout: usize) -> Operand {
+    let (strides, offset) = [([columns.next_multiple_of(8), 1], 0), ([1, rows], 1), ([2 * columns, 2], 0)][layout];
+    Operand::strided(dtype, &[rows, columns], &strides, offset)
+}
+
+#[test]
+fn every_layout_multiplies_across_the_edges_of_tiles() -> Result<()> {
+    for gpu in variants(gpu!(|builder| builder.with_cublas(true).with_caching(false)))? {
+        for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64, DType::I16] {
+            for [left, right, output] in [[0, 0, 0], [0, 1, 1], [1, 0, 2], [1, 1, 0], [2, 2, 1]] {
+                let [m, n, k] = if left == right { [131, 20, 41] } else { [19, 133, 70] };
+                let inputs = [&matrix(dtype, [m, k], left), &matrix(dtype, [k, n], right)];
+                multiply(&gpu, &inputs, [1.0, 0.0], &matrix(dtype, [m, n], output))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn factors_and_bias_apply_to_tiled_split_and_thin_products() -> Result<()> {
+    for gpu in variants(gpu!(|builder| builder.with_cublas(true).with_caching(false)))? {
+        for dtype in [DType::BF16, DType::F32, DType::U8] {
+            for [m, n, k] in [[5, 7, 3], [4, 3, 1100], [1, 50, 300], [50, 1, 300], [1, 1, 1], [3, 4, 1]] {
+                let (left, right) = (Operand::random(dtype, &[m, k]), matrix(dtype, [k, n], 1));
+                let (bias, output) =
+                    (Operand::random(dtype, &[n]).broadcast_to(&[m, n]), Operand::random(dtype, &[m, n]));
+                multiply(&gpu, &[&left, &right, &bias], [2.0, 0.0], &output)?;
+                multiply(&gpu, &[&left, &right, &bias], [-1.0, 3.0], &output)?;
+                multiply(&gpu, &[&left, &right], [1.0, 3.0], &output)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn batches_broadcast_and_tall_outputs_fill_every_band() -> Result<()> {
+    for gpu in variants(gpu!(|builder| builder.with_cublas(true).with_caching(false)))? {
+        let left = Operand::random(DType::F16, &[3, 1, 4, 5]).broadcast_to(&[3, 2, 4, 5]);
+        let right = Operand::random(DType::F16, &[2, 5, 6]).broadcast_to(&[3, 2, 5, 6]);
+        multiply(&gpu, &[&left, &right], [1.0, 0.0], &Operand::random(DType::F16, &[3, 2, 4, 6]))?;
+        let [left, right, output] = [[700, 2], [2, 70], [700, 70]].map(|dims| Operand::random(DType::F64, &dims));
+        multiply(&gpu, &[&left, &right], [1.0, 0.0], &output)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn tf32_is_used_only_on_request() -> Result<()> {
+    let gpu = gpu!(|builder| builder.with_cublas(true));
+    // TF32 has no room for the last bit, and only the first product of each sum counts.
+    let exact = 1.0 + 0.5f64.powi(20);
+    let left = Operand::new(DType::F32, &[128, 128], |_, _| exact);
+    let right = Operand::new(DType::F32, &[128, 128], |i, _| f64::from(u8::from(i < 128)));
+    let first_element = || {
+        let outputs = run(&gpu, &[&left, &right], &[&left], &|backend, inputs, outputs| {
+            backend.matmul(
+                Product { left: inputs[0], right: inputs[1], bias: None, alpha: 1.0, beta: 0.0 },
+                outputs[0].reborrow(),
+            )
+        });
+        outputs.map(|outputs| outputs[0].floats()[0])
+    };
+    assert_eq!(first_element()?, exact);
+    Cuda::of(&gpu)?.allow_tf32(true);
+    // A real cuBLAS may still choose full precision.
+    assert!(first_element()? == 1.0 || !crate::is_emulated());
+    Ok(())
+}
+
+#[test]
+fn convolutions_and_their_gradients_follow_every_window() -> Result<()> {
+    let sliding = Window { size: [2, 3, 2], stride: [1, 2, 3], dilation: [1, 2, 1], padding: [[0, 1], [2, 1], [1, 1]] };
+    let pointwise = Window { size: [1; 3], stride: [1; 3], dilation: [1; 3], padding: [[0; 2]; 3] };
+    for gpu in variants(gpu!(|builder| builder.with_cublas(true).with_caching(false)))? {
+        for (dtype, (window, groups)) in
+            FLOATS.into_iter().zip([(sliding, 2), (sliding, 1), (pointwise, 2), (sliding, 4)])
+        {
+            let [d, h, w] = if window == pointwise { [2, 9, 8] } else { [2, 4, 3] };
+            let (input, output) = (Operand::random(dtype, &[3, 4, 2, 9, 8]), Operand::random(dtype, &[3, 4, d, h, w]));
+            let weight = Operand::random(dtype, &[&[4, 4 / groups], &window.size[..]].concat());
+            let convolution = Convolution { window, groups };
+            agree(&gpu, &[&input, &weight, &Operand::random(dtype, &[4])], &[&output], |backend, from, to| {
+                done(backend.convolve(&convolution, from[0], from[1], Some(from[2]), to[0].reborrow()))
+            })?;
+            agree(&gpu, &[&input, &weight, &output], &[&input, &weight], |backend, from, to| {
+                done(backend.convolve_backward_input(&convolution, from[2], from[1], to[0].reborrow()))?;
+                done(backend.convolve_backward_weight(&convolution, from[0], from[2], to[1].reborrow()))
+            })?;
+        }
+    }
+    Ok(())
+}
