@@ -4,8 +4,8 @@
 
 use std::slice;
 
-use super::{Matrix, MatrixMut};
-use crate::simd::{Float, Isa, MAX_LANES, Simd, Vector, VectorOf, dispatch};
+use super::{Matrix, MatrixMut, Tile, pieces};
+use crate::simd::{Float, Isa, MAX_LANES, Simd, Vector, VectorOf, dispatch, prefetch};
 
 /// Copies between matrices of one shape and any strides.
 pub(crate) fn convert<A: Float, B: Float<Real = A::Real>>(isa: Isa, source: Matrix<'_, A>, target: MatrixMut<'_, B>) {
@@ -16,7 +16,11 @@ pub(crate) fn convert<A: Float, B: Float<Real = A::Real>>(isa: Isa, source: Matr
     if target.has_dense_rows() && source.has_dense_rows() {
         dispatch!(isa, S => copy_rows::<A, B, S>(source, target));
     } else if target.has_dense_rows() && source.strides[0] == 1 && source.shape[0] > 1 {
-        dispatch!(isa, S => transpose::<A, B, S>(source, target));
+        if rows.min(columns) >= Tile::of::<A::Real>(isa).lanes {
+            dispatch!(isa, S => transpose::<A, B, S>(source, target));
+        } else {
+            dispatch!(isa, S => transpose_narrow::<A, B, S>(source, target));
+        }
     } else {
         for row in 0..source.shape[0] {
             for column in 0..source.shape[1] {
@@ -40,43 +44,61 @@ fn copy_rows<A: Float, B: Float<Real = A::Real>, S: Simd>(source: Matrix<'_, A>,
     }
 }
 
-/// The columns of `source` and the rows of `target` are dense.
+/// The columns of `source` and the rows of `target` are dense, and at least a vector long.
 #[inline(always)]
 fn transpose<A: Float, B: Float<Real = A::Real>, S: Simd>(source: Matrix<'_, A>, mut target: MatrixMut<'_, B>) {
     let lanes = VectorOf::<A, S>::LANES;
-    let [rows, columns] = source.shape;
     let (from, from_stride) = (source.checked_start(), source.strides[1]);
     let (to, to_stride) = (target.start(), target.strides()[0]);
-    // Walk along the lines of the side where they lie farther apart, which is the one less likely to be in the cache.
+    // Walk along the lines of the side where they lie farther apart, which is the one less likely to be in the cache,
+    // and meanwhile fetch its next lines.
     let along_target = to_stride > from_stride;
-    let (outer, inner) = if along_target { (rows, columns) } else { (columns, rows) };
-    for outer in (0..outer).step_by(lanes) {
-        for inner in (0..inner).step_by(lanes) {
-            let (row, column) = if along_target { (outer, inner) } else { (inner, outer) };
-            let mut square = [VectorOf::<A, S>::zero(); MAX_LANES];
-            if rows >= lanes && columns >= lanes {
-                // A square at the edge moves back, and copies some elements again.
-                let (row, column) = (row.min(rows - lanes), column.min(columns - lanes));
-                for (index, vector) in square[..lanes].iter_mut().enumerate() {
-                    // SAFETY: these are `lanes` elements of a column of `source`.
-                    let line = unsafe { slice::from_raw_parts(from.add((column + index) * from_stride + row), lanes) };
-                    *vector = A::load::<S>(line);
+    let [rows, columns] = source.shape;
+    let (by_row, by_column) = ((rows, 1, to_stride), (columns, from_stride, 1));
+    let (outer, inner) = if along_target { (by_row, by_column) } else { (by_column, by_row) };
+    for band in 0..outer.0.div_ceil(lanes) {
+        // A square at the edge moves back, and copies some elements again.
+        let band = (band * lanes).min(outer.0 - lanes);
+        for square in 0..inner.0.div_ceil(lanes) {
+            let at = (square * lanes).min(inner.0 - lanes);
+            let from = from.wrapping_add(band * outer.1 + at * inner.1);
+            let to = to.wrapping_add(band * outer.2 + at * inner.2);
+            let mut vectors = [VectorOf::<A, S>::zero(); MAX_LANES];
+            for (index, vector) in vectors[..lanes].iter_mut().enumerate() {
+                // SAFETY: these are `lanes` elements of a column of `source`.
+                *vector = A::load::<S>(unsafe { slice::from_raw_parts(from.add(index * from_stride), lanes) });
+            }
+            Vector::transpose(&mut vectors);
+            for (index, &vector) in vectors[..lanes].iter().enumerate() {
+                // SAFETY: these are `lanes` elements of a row of `target`.
+                B::store::<S>(vector, unsafe { slice::from_raw_parts_mut(to.add(index * to_stride), lanes) });
+            }
+            if square % 2 == 0 {
+                for index in 0..lanes {
+                    if along_target {
+                        prefetch(to.wrapping_add((lanes + index) * to_stride));
+                    } else {
+                        prefetch(from.wrapping_add((lanes + index) * from_stride));
+                    }
                 }
-                Vector::transpose(&mut square);
-                for (index, &vector) in square[..lanes].iter().enumerate() {
-                    let start = to.wrapping_add((row + index) * to_stride + column);
-                    // SAFETY: these are `lanes` elements of a row of `target`.
-                    B::store::<S>(vector, unsafe { slice::from_raw_parts_mut(start, lanes) });
-                }
-            } else {
-                let (height, width) = (lanes.min(rows - row), lanes.min(columns - column));
-                for (index, vector) in square[..width].iter_mut().enumerate() {
-                    *vector = A::load_partial::<S>(&source.data[(column + index) * from_stride + row..][..height]);
-                }
-                Vector::transpose(&mut square);
-                for (index, &vector) in square[..height].iter().enumerate() {
-                    B::store_partial::<S>(vector, &mut target.row(row + index)[column..][..width]);
-                }
+            }
+        }
+    }
+}
+
+/// As [`transpose`], where one side is shorter than a vector.
+#[inline(always)]
+fn transpose_narrow<A: Float, B: Float<Real = A::Real>, S: Simd>(source: Matrix<'_, A>, mut target: MatrixMut<'_, B>) {
+    let lanes = VectorOf::<A, S>::LANES;
+    for rows in pieces(0..source.shape[0], lanes) {
+        for columns in pieces(0..source.shape[1], lanes) {
+            let mut vectors = [VectorOf::<A, S>::zero(); MAX_LANES];
+            for (column, vector) in columns.clone().zip(&mut vectors) {
+                *vector = A::load_partial::<S>(&source.data[column * source.strides[1]..][rows.clone()]);
+            }
+            Vector::transpose(&mut vectors);
+            for (row, &vector) in rows.clone().zip(&vectors) {
+                B::store_partial::<S>(vector, &mut target.row(row)[columns.clone()]);
             }
         }
     }

@@ -43,13 +43,14 @@ unsafe fn load<T: Float, S: Simd>(row: &[T], at: usize) -> VectorOf<T, S> {
 
 #[inline(always)]
 fn dots<T: Float, S: Simd>(matrix: Matrix<'_, T>, vector: &[T::Real], sums: &mut [T::Real]) {
-    let (lanes, ahead) = (VectorOf::<T, S>::LANES, STREAMS * matrix.strides[0]);
-    let whole = vector.len() - vector.len() % (2 * lanes);
-    for (group, sums) in sums.chunks_mut(STREAMS).enumerate() {
-        // A last group with fewer rows repeats one.
-        let mut rows = [&matrix.data[..0]; STREAMS];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = matrix.row(group * STREAMS + index.min(sums.len() - 1));
+    let (lanes, ahead) = (VectorOf::<T, S>::LANES, lookahead(matrix));
+    let (whole, per_stream) = (vector.len() - vector.len() % (2 * lanes), sums.len().div_ceil(STREAMS));
+    for step in 0..per_stream {
+        // Streams that have run out repeat the last row.
+        let (mut numbers, mut rows) = ([0; STREAMS], [&matrix.data[..0]; STREAMS]);
+        for stream in 0..STREAMS {
+            numbers[stream] = (stream * per_stream + step).min(sums.len() - 1);
+            rows[stream] = matrix.row(numbers[stream]);
         }
         let mut totals = [[VectorOf::<T, S>::zero(); 2]; STREAMS];
         for at in (0..whole).step_by(2 * lanes) {
@@ -67,12 +68,16 @@ fn dots<T: Float, S: Simd>(matrix: Matrix<'_, T>, vector: &[T::Real], sums: &mut
                 totals[0] = T::load_partial::<S>(&row[at..]).mul_add(Vector::load_partial(&vector[at..]), totals[0]);
             }
         }
-        for (index, [even, odd]) in totals.into_iter().enumerate() {
-            if let Some(sum) = sums.get_mut(index) {
-                *sum = (even + odd).reduce_sum();
-            }
+        for (number, [even, odd]) in numbers.into_iter().zip(totals) {
+            sums[number] = (even + odd).reduce_sum();
         }
     }
+}
+
+/// How far ahead of its place a stream fetches: whole rows, and far enough to cover the latency of memory.
+#[inline(always)]
+fn lookahead<T: Float>(matrix: Matrix<'_, T>) -> usize {
+    1024usize.div_ceil(matrix.shape[1] * size_of::<T>()) * matrix.strides[0]
 }
 
 #[inline(always)]

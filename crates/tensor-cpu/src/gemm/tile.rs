@@ -8,7 +8,7 @@
 use std::{ptr, slice};
 
 use super::{Matrix, MatrixMut, Panels};
-use crate::simd::{Isa, Real, Simd, Vector, prefetch, select_isa};
+use crate::simd::{CACHE_LINE, Isa, Real, Simd, Vector, prefetch, select_isa};
 
 /// The shape of the largest tile.
 #[derive(Clone, Copy)]
@@ -21,7 +21,6 @@ impl Tile {
     pub const ROWS: usize = 6;
     /// The fewest rows that keep two multipliers with a latency of four cycles busy.
     const SHORT_ROWS: usize = 4;
-    const MAX_VECTORS: usize = 4;
 
     /// Three quarters of the registers hold sums.
     #[inline(always)]
@@ -105,6 +104,7 @@ pub(crate) fn multiply<R: Real>(
 
 /// The operands of [`multiply`]. All that the sizes and strides describe is readable, the right operand up to the end
 /// of each row's last vector, and the output is writable. A bias may be null.
+#[derive(Clone, Copy)]
 struct Block<R> {
     left: *const R,
     left_strides: [usize; 2],
@@ -159,7 +159,7 @@ impl<R: Real> Block<R> {
         // A last panel with fewer vectors gets a narrower kernel.
         let vectors = self.columns.div_ceil(lanes);
         let (panels, rest) = (vectors / (width / lanes), vectors % (width / lanes));
-        let (first, last) = (Place { row, rows, column: 0 }, Place { row, rows, column: panels * width });
+        let (first, last) = (&Place { row, rows, column: 0 }, &Place { row, rows, column: panels * width });
         // SAFETY: each call covers vectors that hold at least one column.
         unsafe {
             if const { S::REGISTERS < 32 } {
@@ -180,23 +180,26 @@ impl<R: Real> Block<R> {
 
     /// Computes `count` tiles side by side. Rows beyond `place.rows` repeat the last one, and are not stored.
     #[inline(never)]
-    unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, mut place: Place, count: usize) {
+    unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, place: &Place, count: usize) {
         let Tile { lanes, columns: width } = Tile::new::<R, S>();
         S::vectorize(
             #[inline(always)]
             move || {
+                // Copies, which the compiler knows that the stores cannot change.
+                let (block, mut place) = (*self, *place);
+                let mut offsets = [0; ROWS];
+                for (row, offset) in offsets.iter_mut().enumerate() {
+                    *offset = row.min(place.rows - 1) * block.left_strides[0];
+                }
                 for _ in 0..count {
                     // SAFETY: the caller's promise.
                     unsafe {
-                        let sums = self.sum::<S, ROWS, VECTORS>(place);
-                        if place.column + VECTORS * lanes <= self.columns {
-                            self.store::<S, ROWS, VECTORS>(place, &sums);
+                        let sums = block.sum::<S, ROWS, VECTORS>(place, offsets);
+                        if place.column + VECTORS * lanes <= block.columns {
+                            block.store::<S, ROWS, VECTORS>(place, sums);
                         } else {
-                            let mut spilled = [[Vector::zero(); Tile::MAX_VECTORS]; ROWS];
-                            for (to, from) in spilled.iter_mut().zip(sums) {
-                                to[..VECTORS].copy_from_slice(&from);
-                            }
-                            self.store_edge::<S>(place, &spilled);
+                            let spilled = sums;
+                            self.store_edge::<S>(place, spilled.as_flattened(), VECTORS);
                         }
                     }
                     place.column += width;
@@ -205,41 +208,47 @@ impl<R: Real> Block<R> {
         );
     }
 
+    /// `offsets` are those of the strip's rows in the left operand.
     #[inline(always)]
     unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         place: Place,
+        offsets: [usize; ROWS],
     ) -> [[R::Vector<S>; VECTORS]; ROWS] {
         let Tile { lanes, columns: width } = Tile::new::<R, S>();
         let ([row_stride, left_step], right_step) = (self.left_strides, self.right_stride);
         let panel = place.column / width;
-        let mut offsets = [0; ROWS];
-        for (row, offset) in offsets.iter_mut().enumerate() {
-            let row = row.min(place.rows - 1);
-            *offset = row * row_stride;
-            prefetch(self.output.wrapping_add((place.row + row) * self.output_stride + place.column + width - 1));
+        for row in place.row..place.row + ROWS {
+            prefetch(self.output.wrapping_add(row * self.output_stride + place.column + width - 1));
         }
         let mut left = self.left.wrapping_add(place.row * row_stride);
         let mut right = self.right.wrapping_add(panel * self.panel_stride);
-        // Each of a strip's first tiles fetches one row of the next strip, which may be a weight far out in memory.
-        let ahead = if panel < Tile::ROWS { (ROWS + panel) * row_stride } else { 0 };
+        // Tiles take turns to fetch the halves of the next strip, which may be a weight far out in memory.
+        let ahead = (ROWS + panel % 2 * (ROWS / 2)) * row_stride;
         let mut sums = [[R::Vector::<S>::zero(); VECTORS]; ROWS];
-        // Not unrolled: the compiler would then keep sums in memory, and the loop's own steps hide behind the products.
-        for _ in 0..self.depth {
-            prefetch(left.wrapping_add(ahead));
-            let mut factors = [R::Vector::<S>::zero(); VECTORS];
-            for (index, factor) in factors.iter_mut().enumerate() {
-                // SAFETY: `right` is at one of the panel's `depth` rows, which has these vectors.
-                *factor = unsafe { Vector::read(right.add(index * lanes)) };
+        let mut remaining = self.depth;
+        while remaining > 0 {
+            let steps = remaining.min(CACHE_LINE / size_of::<R>());
+            remaining -= steps;
+            for &offset in &offsets[..ROWS / 2] {
+                prefetch(left.wrapping_add(ahead + offset));
             }
-            for row in 0..ROWS {
-                // SAFETY: `left` is at one of the `depth` columns, and the offset is that of a row that exists.
-                let element = R::Vector::<S>::splat(unsafe { *left.add(offsets[row]) });
-                for index in 0..VECTORS {
-                    sums[row][index] = element.mul_add(factors[index], sums[row][index]);
+            // Not unrolled: the compiler would then keep sums in memory.
+            for _ in 0..steps {
+                let mut factors = [R::Vector::<S>::zero(); VECTORS];
+                for (index, factor) in factors.iter_mut().enumerate() {
+                    // SAFETY: `right` is at one of the panel's `depth` rows, which has these vectors.
+                    *factor = unsafe { Vector::read(right.add(index * lanes)) };
                 }
+                for row in 0..ROWS {
+                    // SAFETY: `left` is at one of the `depth` columns, and the offset is that of a row that exists.
+                    let element = R::Vector::<S>::splat(unsafe { *left.add(offsets[row]) });
+                    for index in 0..VECTORS {
+                        sums[row][index] = element.mul_add(factors[index], sums[row][index]);
+                    }
+                }
+                (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));
             }
-            (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));
         }
         sums
     }
@@ -248,11 +257,10 @@ impl<R: Real> Block<R> {
     unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         place: Place,
-        sums: &[[R::Vector<S>; VECTORS]; ROWS],
+        mut sums: [[R::Vector<S>; VECTORS]; ROWS],
     ) {
         let lanes = R::Vector::<S>::LANES;
         let Block { output, output_stride, alpha, beta, row_bias, column_bias, .. } = *self;
-        let mut sums = *sums;
         // SAFETY: the tile's vectors are whole, and only its rows that exist are touched.
         unsafe {
             if !row_bias.is_null() {
@@ -289,12 +297,12 @@ impl<R: Real> Block<R> {
 
     /// As `store`, with the same rounding, for a tile whose last vector is not whole.
     #[inline(never)]
-    unsafe fn store_edge<S: Simd>(&self, place: Place, sums: &[[R::Vector<S>; Tile::MAX_VECTORS]]) {
+    unsafe fn store_edge<S: Simd>(&self, place: Place, sums: &[R::Vector<S>], vectors: usize) {
         let (lanes, width) = (R::Vector::<S>::LANES, self.columns - place.column);
         S::vectorize(
             #[inline(always)]
             || {
-                for (row, sums) in (place.row..place.row + place.rows).zip(sums) {
+                for (row, sums) in (place.row..place.row + place.rows).zip(sums.chunks(vectors)) {
                     let start = self.output.wrapping_add(row * self.output_stride + place.column);
                     // SAFETY: this is the rest of a row of the output.
                     let targets = unsafe { slice::from_raw_parts_mut(start, width) }.chunks_mut(lanes);

@@ -101,6 +101,9 @@ pub(crate) fn finish_streaming() {
     }
 }
 
+/// The bytes that a [`prefetch`] brings, at least.
+pub(crate) const CACHE_LINE: usize = 64;
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {

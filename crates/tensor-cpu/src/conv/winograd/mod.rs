@@ -35,7 +35,7 @@ pub(super) fn suits(geometry: &Geometry) -> bool {
     let plain = window.size == [1, 3, 3] && window.stride[1..] == [1, 1] && window.dilation[1..] == [1, 1];
     // In multiplications for each pair of channels: mapping a tile or a filter takes as long as about 300.
     let tiles = images * height.div_ceil(OUTPUT_SIDE) * width.div_ceil(OUTPUT_SIDE);
-    let cost = tiles * (POINTS + 300 / inputs + 300 / outputs) + 300;
+    let cost = tiles * (POINTS + 300 / inputs + 300 / outputs) + 240;
     flat && plain && groups == 1 && inputs.min(outputs) >= 16 && cost < images * height * width * TAPS
 }
 
