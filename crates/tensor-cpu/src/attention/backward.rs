@@ -9,10 +9,10 @@ use tensor_core::backend::{AttentionGradients, View};
 
 use super::forward::Forward;
 use super::heads::{Heads, Outputs, matrix};
-use super::scores::{Block, KEYS, QUERIES, Rows, STRIDE, Scores};
-use crate::gemm::{Matrix, MatrixMut, Panels, Update, convert, copied, dot_rows, multiply, piece};
+use super::scores::{Block, KEYS, QUERIES, STRIDE, Scores};
+use crate::gemm::{Matrix, MatrixMut, Panels, Update, convert, copied, multiply, piece, widened};
 use crate::math::exp_nonpositive;
-use crate::simd::{Float, Isa, Real, Vector, dispatch};
+use crate::simd::{Float, Isa, Real, Simd, Vector, VectorOf, dispatch};
 
 /// With fewer key heads than this, several tasks share the queries of each.
 const TASKS: usize = 8;
@@ -83,7 +83,7 @@ impl<T: Float> Pass<'_, T> {
         let mut value_sums = MatrixMut::row_major(value_sums, [heads.keys, value_width], value_width);
         let (mut scores, mut slopes, mut query_sums) =
             (Scores::new(heads)?, cpu.scratch(KEYS * STRIDE)?, cpu.scratch(width * STRIDE)?);
-        let (mut keys, mut values) = (Rows::new(cpu, width)?, Rows::new(cpu, value_width)?);
+        let (mut keys, mut values) = (cpu.scratch(heads.widening_room(KEYS))?, cpu.scratch(heads.widening_room(KEYS))?);
         let room = |shape| cpu.scratch(Panels::<T::Real>::packed_length(isa, shape));
         let mut buffers = (room([QUERIES, width])?, room([QUERIES, value_width])?, room([value_width, QUERIES])?);
 
@@ -97,7 +97,8 @@ impl<T: Float> Pass<'_, T> {
             let grad_columns = Panels::pack(isa, grad.transposed(), &mut buffers.2);
             for block in scores.select(head, queries.clone()) {
                 let (rows, first) = (block.keys.len(), block.columns.start);
-                let (keys, values) = (keys.of(isa, heads.key(head), &block), values.of(isa, heads.value(head), &block));
+                let keys = widened(isa, heads.key(head).rows(block.keys.clone()), &mut keys);
+                let values = widened(isa, heads.value(head).rows(block.keys.clone()), &mut values);
                 scores.compute(&block, keys);
                 multiply(isa, values, block.panels(isa, grad_columns), block.of_mut(&mut slopes, rows), Update::ASSIGN);
                 statistics.differentiate(isa, &block, &mut scores.values, &mut slopes);
@@ -134,10 +135,21 @@ impl<T: Float> Pass<'_, T> {
         let mut statistics = Statistics { largest: zeros, inverse: zeros, mean_slope: zeros };
         for query in 0..queries.len() {
             (statistics.largest[query], statistics.inverse[query]) = (saved.at(query, 0), saved.at(query, 1));
-            dot_rows(isa, grad.rows(query..query + 1), output.row(query), &mut statistics.mean_slope[query..=query]);
         }
+        dispatch!(isa, S => for (query, mean_slope) in statistics.mean_slope[..queries.len()].iter_mut().enumerate() {
+            *mean_slope = dot::<T, S>(grad.row(query), output.row(query));
+        });
         Ok(statistics)
     }
+}
+
+#[inline(always)]
+fn dot<T: Float, S: Simd>(left: &[T], right: &[T::Real]) -> T::Real {
+    let (mut sum, lanes) = (VectorOf::<T, S>::zero(), VectorOf::<T, S>::LANES);
+    for (left, right) in left.chunks(lanes).zip(right.chunks(lanes)) {
+        sum = T::load_partial::<S>(left).mul_add(Vector::load_partial(right), sum);
+    }
+    sum.reduce_sum()
 }
 
 /// For each query, what the forward pass saved, and the weighted mean of the weights' gradients: `output . grad`.

@@ -7,8 +7,8 @@ use std::ops::Range;
 use tensor_core::Result;
 
 use super::heads::{Heads, Outputs};
-use super::scores::{Block, QUERIES, Rows, STRIDE, Scores};
-use crate::gemm::{Matrix, Panels, Update, convert, multiply, piece};
+use super::scores::{Block, KEYS, QUERIES, STRIDE, Scores};
+use crate::gemm::{Matrix, Panels, Update, convert, multiply, piece, widened};
 use crate::math::exp_nonpositive;
 use crate::memory::Pooled;
 use crate::simd::{Float, Isa, Real, Vector, dispatch};
@@ -19,6 +19,8 @@ pub(super) fn run<T: Float>(
     statistics: Option<&Outputs<'_, T::Real>>,
 ) -> Result<()> {
     let (per_head, per_task) = (heads.queries.div_ceil(QUERIES), heads.per_task(heads.queries.min(QUERIES)));
+    // Setting a task up takes a while, so each takes a whole head if that leaves plenty of tasks.
+    let per_task = if heads.count >= 4 * heads.cpu.threads.count() { per_task.max(per_head) } else { per_task };
     heads.cpu.threads.try_for_each((heads.count * per_head).div_ceil(per_task), |task| {
         let mut forward = Forward::new(heads)?;
         for index in piece(heads.count * per_head, per_task, task) {
@@ -42,34 +44,33 @@ pub(super) fn run<T: Float>(
 pub(super) struct Forward<'a, T: Float> {
     heads: &'a Heads<'a, T>,
     scores: Scores<'a, T>,
-    keys: Rows<T::Real>,
-    values: Rows<T::Real>,
+    /// Room for a block of the keys or of the values, if they must be widened.
+    widened_rows: Pooled<T::Real>,
     /// The output, transposed.
     sums: Pooled<T::Real>,
 }
 
 impl<'a, T: Float> Forward<'a, T> {
     pub fn new(heads: &'a Heads<'a, T>) -> Result<Self> {
-        let (keys, values) = (Rows::new(heads.cpu, heads.width)?, Rows::new(heads.cpu, heads.value_width)?);
+        let widened_rows = heads.cpu.scratch(heads.widening_room(KEYS))?;
         Ok(Forward {
             heads,
             scores: Scores::new(heads)?,
-            keys,
-            values,
+            widened_rows,
             sums: heads.cpu.scratch(heads.value_width * STRIDE)?,
         })
     }
 
     /// The unrounded output for these queries, and its statistics.
     pub fn attend(&mut self, head: usize, queries: Range<usize>) -> (Matrix<'_, T::Real>, Softmax<T::Real>) {
-        let Forward { heads, scores, keys, values, sums } = self;
+        let Forward { heads, scores, widened_rows, sums } = self;
         let (isa, width, mut softmax) = (heads.cpu.isa, heads.value_width, Softmax::new());
         for block in scores.select(head, queries.clone()) {
             let first = block.keys.start == 0;
-            scores.compute(&block, keys.of(isa, heads.key(head), &block));
+            scores.compute(&block, widened(isa, heads.key(head).rows(block.keys.clone()), widened_rows));
             softmax.absorb(isa, &block, &mut scores.values, if first { &mut [] } else { sums });
             let weights = Panels::in_place(isa, block.of(&scores.values, block.keys.len()));
-            let values = values.of(isa, heads.value(head), &block).transposed();
+            let values = widened(isa, heads.value(head).rows(block.keys.clone()), widened_rows).transposed();
             multiply(isa, values, weights, block.of_mut(sums, width), Update::ASSIGN.for_part(first));
         }
         softmax.finish(isa, queries.len(), sums);

@@ -73,6 +73,11 @@ impl<'a, T: Float> Heads<'a, T> {
         self.attention.causal_offset.map_or(self.keys, |offset| offset.saturating_add(query + 1).min(self.keys))
     }
 
+    /// The elements that so many rows of the keys or of the values take, if they must be widened.
+    pub fn widening_room(&self, rows: usize) -> usize {
+        if size_of::<T>() < size_of::<T::Real>() { rows * self.width.max(self.value_width) } else { 0 }
+    }
+
     /// How many pieces of work, of `queries` queries each, make a task.
     pub fn per_task(&self, queries: usize) -> usize {
         (TASK_WORK / (queries.max(8) * self.keys * (self.width + self.value_width))).max(1)

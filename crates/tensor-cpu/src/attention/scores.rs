@@ -8,7 +8,7 @@ use std::ops::Range;
 use tensor_core::Result;
 
 use super::heads::{Heads, Mask};
-use crate::gemm::{Matrix, MatrixMut, Panels, Tile, Update, copied, even_step, multiply, padded, pieces};
+use crate::gemm::{Matrix, MatrixMut, Panels, Tile, Update, copied, even_step, multiply, pieces};
 use crate::memory::Pooled;
 use crate::simd::{Float, Isa, Real, Simd, Vector, dispatch};
 
@@ -143,28 +143,15 @@ fn hide_future<R: Real>(isa: Isa, block: &Block, seen_by_all: usize, scores: &mu
     fn kernel<R: Real, S: Simd>(block: &Block, seen_by_all: usize, scores: &mut [R]) {
         for (key, row) in block.keys.clone().zip(scores.chunks_mut(STRIDE)) {
             let blind = (key + 1).saturating_sub(seen_by_all);
-            for at in (block.columns.start..blind).step_by(R::Vector::<S>::LANES) {
-                let hidden = R::Vector::<S>::first_lanes(blind - at);
-                R::Vector::<S>::select(hidden, Vector::splat(R::NEG_INFINITY), Vector::load(&row[at..]))
-                    .store(&mut row[at..]);
+            let (lanes, hidden) = (R::Vector::<S>::LANES, R::Vector::<S>::splat(R::NEG_INFINITY));
+            let edge = blind - blind % lanes;
+            for scores in row[block.columns.start.min(edge)..edge].chunks_exact_mut(lanes) {
+                hidden.store(scores);
             }
+            let scores = &mut row[edge..];
+            R::Vector::<S>::select(R::Vector::<S>::first_lanes(blind % lanes), hidden, Vector::load(scores))
+                .store(scores);
         }
     }
     dispatch!(isa, S => kernel::<R, S>(block, seen_by_all, scores));
-}
-
-/// Room for a block's rows of the keys or the values.
-pub(super) struct Rows<R>(Pooled<R>);
-
-impl<R: Real> Rows<R> {
-    pub fn new(cpu: &crate::Cpu, width: usize) -> Result<Self> {
-        cpu.scratch(KEYS * padded::<R>(width)).map(Rows)
-    }
-
-    /// The block's rows of `all`, widened. Rows that lie far apart would crowd a few sets of the cache, and are copied.
-    pub fn of<'a, T: Float<Real = R>>(&'a mut self, isa: Isa, all: Matrix<'a, T>, block: &Block) -> Matrix<'a, R> {
-        let rows = all.rows(block.keys.clone());
-        let in_place = rows.cast().filter(|rows| rows.strides[0] * size_of::<R>() <= 256);
-        in_place.unwrap_or_else(|| copied(isa, rows, &mut self.0, padded::<R>(rows.shape[1])))
-    }
 }

@@ -2,11 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use tensor_core::Result;
 
-use super::geometry::Geometry;
+use super::geometry::{Geometry, Run};
 use super::patches::{fold, unfold};
 use crate::Cpu;
 use crate::gemm::{
@@ -26,6 +27,8 @@ struct Blocks<'a> {
     positions: usize,
     /// The row stride of a block, with room for what [`unfold`] writes after the last column.
     stride: usize,
+    /// Those of a whole plane, if every block has the same.
+    runs: Option<Vec<Run>>,
 }
 
 /// The columns of a block.
@@ -60,7 +63,8 @@ impl<'a> Blocks<'a> {
             }
             (1, plane.div_ceil(count).next_multiple_of(tile.columns).min(plane))
         };
-        Blocks { geometry, isa, channels, images, positions, stride: padded::<R>(images * positions + MAX_LANES) }
+        let runs = (positions == plane).then(|| geometry.runs(0..plane));
+        Blocks { geometry, isa, channels, images, positions, stride: padded::<R>(images * positions + MAX_LANES), runs }
     }
 
     fn per_image(&self) -> usize {
@@ -77,6 +81,10 @@ impl<'a> Blocks<'a> {
             images: piece(self.geometry.images, self.images, index / self.per_image()),
             positions: piece(self.geometry.output_plane(), self.positions, index % self.per_image()),
         }
+    }
+
+    fn runs(&self, columns: &Columns) -> Cow<'_, [Run]> {
+        self.runs.as_deref().map_or_else(|| self.geometry.runs(columns.positions.clone()).into(), Cow::from)
     }
 
     fn rows(&self) -> usize {
@@ -122,7 +130,7 @@ impl<'a> Blocks<'a> {
         input: &[R],
         group: usize,
         channels: Range<usize>,
-        (columns, runs): (&Columns, &[super::geometry::Run]),
+        (columns, runs): (&Columns, &[Run]),
         buffer: &'b mut [R],
     ) -> Matrix<'b, R> {
         let geometry = self.geometry;
@@ -155,7 +163,7 @@ pub(super) fn forward<R: Real>(
     let run = |task: usize| {
         let (block, filters) = (task / filter_blocks, piece(outputs, filters, task % filter_blocks));
         let (columns, group) = (blocks.columns(block / groups), block % groups);
-        let runs = geometry.runs(columns.positions.clone());
+        let runs = blocks.runs(&columns);
         let mut buffer = cpu.scratch::<R>(blocks.rows() * blocks.stride)?;
         let mut joined = cpu.scratch::<R>(blocks.joined_length(filters.len()))?;
         buffer.chunks_mut(blocks.stride).for_each(|row| row[columns.len()..][..MAX_LANES].fill(R::ZERO));
@@ -232,7 +240,7 @@ pub(super) fn backward_input<R: Real>(
                 let update = Update::ASSIGN.for_part(filters.start == 0);
                 multiply(isa, weight.columns(filters), grad.with_columns(width), sums, update);
             }
-            let runs = geometry.runs(columns.positions.clone());
+            let runs = blocks.runs(&columns);
             for (image, first) in columns.images() {
                 let [start, end] =
                     [channels.start, channels.end].map(|channel| geometry.input_offset(image, group, channel));
@@ -281,8 +289,17 @@ pub(super) fn backward_weight<R: Real>(
         let width = filters.len().next_multiple_of(tile.lanes);
         for index in share.clone() {
             let columns = blocks.columns(index);
-            let runs = geometry.runs(columns.positions.clone());
-            let patches = blocks.patches(input, group, channels.clone(), (&columns, &runs), &mut buffer);
+            let runs = blocks.runs(&columns);
+            let patches = if geometry.is_pointwise() && columns.images.len() == 1 {
+                let planes = &input[geometry.input_offset(columns.images.start, group, channels.start)..];
+                Matrix::row_major(
+                    &planes[columns.positions.start..],
+                    [channels.len(), columns.len()],
+                    geometry.input_plane(),
+                )
+            } else {
+                blocks.patches(input, group, channels.clone(), (&columns, &runs), &mut buffer)
+            };
             let grad = blocks.gradient(grad, group, filters.clone(), &columns, &mut joined).transposed();
             let grad = Panels::pack(isa, grad, &mut packed).with_columns(width);
             let sums = MatrixMut::row_major(sums, [patches.shape[0], width], stride);

@@ -4,6 +4,7 @@ mod depthwise;
 mod direct;
 mod geometry;
 mod patches;
+mod pointwise;
 #[cfg(test)]
 mod tests;
 mod winograd;
@@ -18,7 +19,7 @@ use crate::gemm::{Matrix, MatrixMut, convert};
 use crate::memory::{Pooled, contiguous, contiguous_mut};
 use crate::simd::{Float, Real};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Pass {
     /// From the input and the weight.
     Forward,
@@ -72,6 +73,10 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn run(&self, mut result: ViewMut<'_>) -> Result<()> {
+        if self.pass != Pass::BackwardWeight && pointwise::suits(&self.geometry) {
+            let adjoint = self.pass == Pass::BackwardInput;
+            return pointwise::multiply(self.cpu, &self.geometry, adjoint, self.operands, self.bias, result);
+        }
         let (operands, bias) = (self.operands.each_ref(), self.bias.as_ref());
         match result.dtype {
             DType::F16 => self.halves::<f16>(contiguous_mut(&mut result)),

@@ -7,10 +7,10 @@ use super::{Bias, Matrix, MatrixMut, Panels, Tile, Update, convert, copied, even
 use crate::Cpu;
 use crate::simd::{Float, Isa, Real};
 
-/// The most terms that are summed in one pass. It alone decides how a result is rounded.
+/// The most terms that are summed in one pass.
 pub(crate) const DEPTH: usize = 384;
-/// A packed block of the right operand takes half of a small second-level cache.
-pub(crate) const RIGHT_BYTES: usize = 256 << 10;
+/// A packed block of the right operand stays well within a second-level cache of 512 KiB.
+pub(crate) const RIGHT_BYTES: usize = 192 << 10;
 /// The most that a task keeps of an output which the tile kernel cannot write in place.
 const STAGE_BYTES: usize = 256 << 10;
 /// The rows of the left operand that are copied at a time, if it must be.
@@ -68,7 +68,8 @@ impl<R: Real> Plan<R> {
         let ([m, k, n], count, tile) = (batch.sizes(), batch.count(), Tile::of::<R>(cpu.isa));
         let wide = size_of::<T>() == size_of::<R>();
         let staged = !wide || (batch.output_strides[1] != 1 && n > 1);
-        let depth = even_step(k, DEPTH, 8).min(k);
+        // A left operand that is copied is copied for each block of columns, so those are made wide instead of deep.
+        let depth = even_step(k, if wide && batch.left.has_dense_rows() { DEPTH } else { DEPTH / 2 }, 8).min(k);
         let mut columns = even_step(n, (RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
         let mut rows = even_step(m, if staged { STAGE_BYTES / size_of::<R>() / columns } else { m }, 2);
 

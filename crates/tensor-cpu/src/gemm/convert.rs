@@ -5,7 +5,7 @@
 use std::slice;
 
 use super::{Matrix, MatrixMut, Tile, pieces};
-use crate::simd::{Float, Isa, MAX_LANES, Simd, Vector, VectorOf, dispatch, prefetch};
+use crate::simd::{Float, Isa, MAX_LANES, Simd, Vector, VectorOf, dispatch};
 
 /// Copies between matrices of one shape and any strides.
 pub(crate) fn convert<A: Float, B: Float<Real = A::Real>>(isa: Isa, source: Matrix<'_, A>, target: MatrixMut<'_, B>) {
@@ -50,8 +50,7 @@ fn transpose<A: Float, B: Float<Real = A::Real>, S: Simd>(source: Matrix<'_, A>,
     let lanes = VectorOf::<A, S>::LANES;
     let (from, from_stride) = (source.checked_start(), source.strides[1]);
     let (to, to_stride) = (target.start(), target.strides()[0]);
-    // Walk along the lines of the side where they lie farther apart, which is the one less likely to be in the cache,
-    // and meanwhile fetch its next lines.
+    // Walk along the lines of the side where they lie farther apart, which is the one less likely to be in the cache.
     let along_target = to_stride > from_stride;
     let [rows, columns] = source.shape;
     let (by_row, by_column) = ((rows, 1, to_stride), (columns, from_stride, 1));
@@ -72,15 +71,6 @@ fn transpose<A: Float, B: Float<Real = A::Real>, S: Simd>(source: Matrix<'_, A>,
             for (index, &vector) in vectors[..lanes].iter().enumerate() {
                 // SAFETY: these are `lanes` elements of a row of `target`.
                 B::store::<S>(vector, unsafe { slice::from_raw_parts_mut(to.add(index * to_stride), lanes) });
-            }
-            if square % 2 == 0 {
-                for index in 0..lanes {
-                    if along_target {
-                        prefetch(to.wrapping_add((lanes + index) * to_stride));
-                    } else {
-                        prefetch(from.wrapping_add((lanes + index) * from_stride));
-                    }
-                }
             }
         }
     }

@@ -4,13 +4,14 @@ use tensor_core::Result;
 
 use super::batch::{Batch, Part};
 use super::stream::{STREAMS, add_rows, dot_rows};
-use super::{Matrix, even_step, piece, pieces, widened};
+use super::{Matrix, copied, even_step, piece, pieces, widened};
 use crate::Cpu;
+use crate::memory::Pooled;
 use crate::simd::{Float, Isa, Real};
 
 const MAX_ROWS: usize = 4;
-/// The elements of the right operand that a task reads.
-const TASK_ELEMENTS: usize = 1 << 16;
+/// How much of the right operand a task reads.
+const TASK_BYTES: usize = 256 << 10;
 /// The longest stretch of a dense line that a task takes, so that the vector beside it stays in the nearest cache.
 const LINE: usize = 4096;
 
@@ -31,16 +32,16 @@ fn has_long_columns<T: Float>(matrix: Matrix<'_, T>) -> bool {
 /// Each block of the right operand gives partial sums, which a second pass adds up in order.
 pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     let [m, k, n] = batch.sizes();
-    let by_dots = has_long_columns(batch.right);
+    let (by_dots, task_elements) = (has_long_columns(batch.right), TASK_BYTES / size_of::<T>());
     let (depth, columns) = if by_dots {
         let depth = even_step(k, LINE, 32).min(k);
-        (depth, even_step(n, TASK_ELEMENTS / depth, STREAMS).min(n))
+        (depth, even_step(n, task_elements / depth, STREAMS).min(n))
     } else {
         let columns = even_step(n, LINE, 32).min(n);
-        (even_step(k, (TASK_ELEMENTS / columns).clamp(96, 512), STREAMS).min(k), columns)
+        (even_step(k, (task_elements / columns).clamp(96, 512), STREAMS).min(k), columns)
     };
     let (down, across, block_length) = (k.div_ceil(depth), n.div_ceil(columns), m * columns);
-    let per_task = (TASK_ELEMENTS / (depth * columns)).max(1);
+    let per_task = (task_elements / (depth * columns)).max(1);
 
     let in_place = batch.left.cast::<T::Real>().is_some_and(|left| left.has_dense_rows());
     let mut partials = cpu.scratch::<T::Real>(batch.count() * across * down * block_length)?;
@@ -59,7 +60,7 @@ pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     });
 
     let (alpha, beta) = (T::Real::from_f64(batch.alpha), T::Real::from_f64(batch.beta));
-    batch.for_each_part(cpu, [m, columns], (TASK_ELEMENTS / 4 / (down * block_length)).max(1), &|parts| {
+    batch.for_each_part(cpu, [m, columns], (task_elements / 4 / (down * block_length)).max(1), &|parts| {
         let mut sums = cpu.scratch::<T::Real>(block_length)?;
         for (part, product, first_column) in parts {
             let length = m * part.right.shape[1];
@@ -77,11 +78,11 @@ pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
 }
 
 /// All the left operands, widened and contiguous.
-fn dense_left<T: Float>(cpu: &Cpu, batch: &Batch<'_, T>) -> Result<crate::memory::Pooled<T::Real>> {
+fn dense_left<T: Float>(cpu: &Cpu, batch: &Batch<'_, T>) -> Result<Pooled<T::Real>> {
     let [m, k, _] = batch.sizes();
     let mut copy = cpu.scratch(batch.count() * m * k)?;
     for (product, copy) in copy.chunks_mut(m * k).enumerate() {
-        super::copied(cpu.isa, batch.operands(product).0, copy, k);
+        copied(cpu.isa, batch.operands(product).0, copy, k);
     }
     Ok(copy)
 }

@@ -223,12 +223,14 @@ impl<R: Real> Block<R> {
         }
         let mut left = self.left.wrapping_add(place.row * row_stride);
         let mut right = self.right.wrapping_add(panel * self.panel_stride);
-        // Tiles take turns to fetch the halves of the next strip, which may be a weight far out in memory.
+        // The last two tiles each fetch half of the next strip, which may be a weight far out in memory. Any sooner, and
+        // it would crowd this strip out of the cache.
         let ahead = (ROWS + panel % 2 * (ROWS / 2)) * row_stride;
+        let stretch = if place.column + 2 * width < self.columns { self.depth } else { CACHE_LINE / size_of::<R>() };
         let mut sums = [[R::Vector::<S>::zero(); VECTORS]; ROWS];
         let mut remaining = self.depth;
         while remaining > 0 {
-            let steps = remaining.min(CACHE_LINE / size_of::<R>());
+            let steps = remaining.min(stretch);
             remaining -= steps;
             for &offset in &offsets[..ROWS / 2] {
                 prefetch(left.wrapping_add(ahead + offset));

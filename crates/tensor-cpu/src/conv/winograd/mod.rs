@@ -132,7 +132,8 @@ impl Correlation<'_> {
             self.map_filters(0..depth, piece(self.to.channels, panel, index), (target, filter_layout))
         })?;
 
-        let tiling = Tiling::new(self.images, self.to.size, 32);
+        // Larger blocks read the filters less often, and smaller ones share the work more evenly.
+        let tiling = Tiling::new(self.images, self.to.size, if self.images >= 8 { 64 } else { 32 });
         let columns = even_step(self.to.channels, CHANNELS, panel);
         let (image_layout, sum_layout) = (tiling.spectrum(cpu, depth), tiling.spectrum(cpu, columns));
         cpu.threads.try_for_each(tiling.blocks(), |index| {
