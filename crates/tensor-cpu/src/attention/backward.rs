@@ -10,7 +10,7 @@ use tensor_core::backend::{AttentionGradients, View};
 use super::forward::Forward;
 use super::heads::{Heads, Outputs, matrix};
 use super::scores::{Block, KEYS, QUERIES, STRIDE, Scores};
-use crate::gemm::{Matrix, MatrixMut, Panels, Update, convert, copied, multiply, piece, widened};
+use crate::gemm::{Matrix, MatrixMut, Panels, Update, add_up, convert, copied, multiply, piece, widened};
 use crate::math::exp_nonpositive;
 use crate::simd::{Float, Isa, Real, Simd, Vector, VectorOf, dispatch};
 
@@ -55,9 +55,7 @@ pub(super) fn run<T: Float>(
         .try_for_each_chunk(&mut partials, length, |task, sums| pass.share(task / shares, task % shares, sums))?;
     cpu.threads.for_each_chunk(&mut partials, shares * length, |key_head, partials| {
         let (total, others) = partials.split_at_mut(length);
-        for other in others.chunks(length) {
-            total.iter_mut().zip(other).for_each(|(sum, &term)| *sum += term);
-        }
+        add_up(total, others.chunks(length));
         store(key_head, total);
     });
     Ok(())

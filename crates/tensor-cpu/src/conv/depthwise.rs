@@ -1,163 +1,206 @@
 //! Convolutions in which each channel has a filter of its own.
 //!
-//! A task transposes the planes of a few channels so that a vector holds one position of each. Then every lane works,
-//! whatever the stride, the padding and the size of the image.
+//! The planes of a few channels are transposed, so that a pixel is two vectors and every lane works, whatever the
+//! size of the image. One table, which says what each tap meets at each position, stands for all of the geometry.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use tensor_core::Result;
 
-use super::geometry::{Geometry, Run};
+use super::geometry::Geometry;
 use crate::Cpu;
-use crate::gemm::{Matrix, MatrixMut, Tile, convert, copied, piece, pieces};
+use crate::gemm::{Matrix, MatrixMut, Tile, add_up, convert, copied, piece};
 use crate::memory::Pooled;
-use crate::simd::{Real, Simd, Vector, dispatch};
+use crate::simd::{MAX_LANES, Real, Vector, dispatch};
 use crate::threads::Disjoint;
 
-/// The vectors of channels that a task takes.
-const VECTORS: usize = 2;
-/// All taps visit about this many positions before they move on, so that these stay in the nearest cache.
-const STRETCH: usize = 96;
+/// The outputs that stay in registers while all taps pass.
+const POSITIONS: usize = 6;
+
+type Pixel<V> = [V; 2];
 
 pub(super) fn suits(geometry: &Geometry) -> bool {
-    geometry.inputs == 1 && geometry.outputs == 1 && geometry.groups >= 8
+    let indexable = geometry.input_plane() < u32::MAX as usize / (2 * MAX_LANES);
+    geometry.inputs == 1 && geometry.outputs == 1 && geometry.groups >= 8 && indexable
 }
 
-/// Which of the three tensors is computed from the other two.
+/// A tensor has a plane of `length` elements for each channel, and perhaps for each image.
 #[derive(Clone, Copy)]
-enum Unknown {
-    Output,
-    Input,
-    Weight,
+struct Planes {
+    length: usize,
+    per_image: bool,
+}
+
+const BIAS: Planes = Planes { length: 1, per_image: false };
+
+/// Those of the input, the weight and the output.
+fn planes(geometry: &Geometry) -> [Planes; 3] {
+    [(geometry.input_plane(), true), (geometry.taps(), false), (geometry.output_plane(), true)]
+        .map(|(length, per_image)| Planes { length, per_image })
 }
 
 struct Depthwise<'a> {
     cpu: &'a Cpu,
     geometry: &'a Geometry,
-    /// The channels that a task takes.
+    /// The channels that are transposed together.
     width: usize,
-    /// Those that meet the input, with starts that count from the plane's.
-    runs: Vec<Run>,
+    /// As `[positions / POSITIONS, taps]`, where the pixels start in the transposed input. Padding is the pixel after
+    /// the last.
+    table: Pooled<[u32; POSITIONS]>,
 }
 
 impl<'a> Depthwise<'a> {
-    fn new<R: Real>(cpu: &'a Cpu, geometry: &'a Geometry) -> Self {
-        let row = geometry.output_size[2];
-        let stretch = if row <= 2 * STRETCH { STRETCH.next_multiple_of(row) } else { STRETCH };
-        let runs = pieces(0..geometry.output_plane(), stretch).flat_map(|positions| {
-            let runs = geometry.runs(positions.clone()).into_iter().filter(|run| run.count > 0);
-            runs.map(move |run| Run { start: positions.start + run.start + run.padding, ..run })
+    fn new<R: Real>(cpu: &'a Cpu, geometry: &'a Geometry) -> Result<Self> {
+        const TASK_BLOCKS: usize = 256;
+        let (width, taps, plane) = (2 * Tile::of::<R>(cpu.isa).lanes, geometry.taps(), geometry.output_plane());
+        let mut table = cpu.scratch(plane.div_ceil(POSITIONS) * taps)?;
+        cpu.threads.for_each_chunk(&mut table, TASK_BLOCKS * taps, |task, table| {
+            table.fill([(geometry.input_plane() * width) as u32; POSITIONS]);
+            for run in geometry.runs(piece(plane, TASK_BLOCKS * POSITIONS, task)) {
+                for index in 0..run.count {
+                    let (position, input) =
+                        (run.start + run.padding + index, run.input + index * geometry.window.stride[2]);
+                    table[position / POSITIONS * taps + run.tap][position % POSITIONS] = (input * width) as u32;
+                }
+            }
         });
-        Depthwise { cpu, geometry, width: VECTORS * Tile::of::<R>(cpu.isa).lanes, runs: runs.collect() }
+        Ok(Depthwise { cpu, geometry, width, table })
     }
 
-    fn blocks(&self) -> usize {
+    fn units_per_image(&self) -> usize {
         self.geometry.groups.div_ceil(self.width)
     }
 
-    /// The planes, of `length` elements each, that a task takes.
-    fn range(&self, task: usize, length: usize) -> std::ops::Range<usize> {
-        let (groups, image) = (self.geometry.groups, task / self.blocks());
-        let channels = piece(groups, self.width, task % self.blocks());
-        (image * groups + channels.start) * length..(image * groups + channels.end) * length
+    /// Where in a tensor the planes of some channels lie. They are numbered as in `0..images * units_per_image`.
+    fn range(&self, unit: usize, planes: Planes) -> Range<usize> {
+        let (groups, image) = (self.geometry.groups, if planes.per_image { unit / self.units_per_image() } else { 0 });
+        let channels = piece(groups, self.width, unit % self.units_per_image());
+        (image * groups + channels.start) * planes.length..(image * groups + channels.end) * planes.length
     }
 
-    /// A task's planes as `[length, width]`.
-    fn load<R: Real>(&self, tensor: &[R], task: usize, length: usize) -> Result<Pooled<R>> {
-        let (planes, mut buffer) = (&tensor[self.range(task, length)], self.cpu.scratch(length * self.width)?);
-        if planes.len() < buffer.len() {
-            buffer.fill(R::ZERO);
-        }
-        let planes = Matrix::row_major(planes, [planes.len() / length, length], length);
-        copied(self.cpu.isa, planes.transposed(), &mut buffer, self.width);
-        Ok(buffer)
-    }
-
-    fn zeros<R: Real>(&self, length: usize) -> Result<Pooled<R>> {
-        let mut buffer = self.cpu.scratch(length * self.width)?;
-        buffer.fill(R::ZERO);
-        Ok(buffer)
-    }
-
-    /// Fills `result`, which has `images` planes of `length` for each channel, from what `compute` gives each task.
-    fn fill<R: Real>(
+    /// Runs `kernel` on the pixels of each image and range of channels. An empty source stands for zeros. After its
+    /// last pixel, each source has `POSITIONS` more that are zeros, and the result as many that are ignored.
+    fn run<R: Real>(
         &self,
-        result: &mut [R],
-        length: usize,
-        compute: &(dyn Fn(usize) -> Result<Pooled<R>> + Sync),
+        sources: [(&[R], Planes); 3],
+        (result, planes): (&mut [R], Planes),
+        kernel: &(dyn Fn([&[R]; 3], &mut [R]) + Sync),
     ) -> Result<()> {
-        let (images, result) = (result.len() / (self.geometry.groups * length), Disjoint::new(result));
-        self.cpu.threads.try_for_each(images * self.blocks(), |task| {
-            #[allow(unsafe_code)]
-            // SAFETY: the ranges of two tasks do not meet.
-            let planes = unsafe { result.slice(self.range(task, length)) };
-            let shape = [length, planes.len() / length];
-            let sums = compute(task)?;
-            convert(
-                self.cpu.isa,
-                Matrix::row_major(&sums, shape, self.width),
-                MatrixMut::new(planes, shape, [1, length]),
-            );
+        let (cpu, width, result) = (self.cpu, self.width, Disjoint::new(result));
+        let (units, room) =
+            (self.geometry.images * self.units_per_image(), |planes: Planes| (planes.length + POSITIONS) * width);
+        let per_task = units.div_ceil(4 * cpu.threads.count());
+        cpu.threads.try_for_each(units.div_ceil(per_task), |task| {
+            let mut scratch =
+                cpu.scratch::<R>(sources.iter().map(|source| room(source.1)).sum::<usize>() + room(planes))?;
+            for unit in piece(units, per_task, task) {
+                let (sums, mut rest) = scratch.split_at_mut(room(planes));
+                let loaded = sources.map(|(tensor, planes)| {
+                    let (pixels, length);
+                    ((pixels, rest), length) = (std::mem::take(&mut rest).split_at_mut(room(planes)), planes.length);
+                    let source = tensor.get(self.range(unit, planes)).unwrap_or_default();
+                    pixels[if source.len() < length * width { 0 } else { length * width }..].fill(R::ZERO);
+                    if !source.is_empty() {
+                        copied(
+                            cpu.isa,
+                            Matrix::row_major(source, [source.len() / length, length], length).transposed(),
+                            pixels,
+                            width,
+                        );
+                    }
+                    &*pixels
+                });
+                kernel(loaded, sums);
+                // SAFETY: the result has planes for each image, so the ranges of two units do not meet.
+                let target = unsafe { result.slice(self.range(unit, planes)) };
+                let shape = [planes.length, target.len() / planes.length];
+                convert(cpu.isa, Matrix::row_major(sums, shape, width), MatrixMut::new(target, shape, [1, shape[0]]));
+            }
             Ok(())
         })
     }
 
-    /// Adds to the unknown one of the three transposed tensors.
-    fn accumulate<R: Real>(&self, unknown: Unknown, input: &mut [R], weight: &mut [R], output: &mut [R]) {
-        let step = self.geometry.window.stride[2];
-        dispatch!(self.cpu.isa, S => for run in &self.runs {
-            accumulate_run::<R, S>(unknown, run, step, input, weight, output);
-        });
+    /// The table's rows, once it is certain that their pixels lie within `input`.
+    #[inline(always)]
+    fn rows<V: Vector>(&self, input: &[V::Scalar]) -> impl Iterator<Item = &[[u32; POSITIONS]]> + use<'_, 'a, V> {
+        assert!(2 * V::LANES == self.width && input.len() >= (self.geometry.input_plane() + 1) * self.width);
+        self.table.chunks_exact(self.geometry.taps())
     }
-}
 
-#[inline(always)]
-fn accumulate_run<R: Real, S: Simd>(
-    unknown: Unknown,
-    run: &Run,
-    step: usize,
-    input: &mut [R],
-    weight: &mut [R],
-    output: &mut [R],
-) {
-    let lanes = R::Vector::<S>::LANES;
-    let width = VECTORS * lanes;
-    let tap = &mut weight[run.tap * width..][..width];
-    let factors: [R::Vector<S>; VECTORS] = [Vector::load(tap), Vector::load(&tap[lanes..])];
-    let outputs = output[run.start * width..][..run.count * width].chunks_exact_mut(width);
-    let inputs = &mut input[run.input * width..];
-    let pairs = outputs.zip((0..run.count).map(|index| index * step * width));
-    match unknown {
-        Unknown::Output => {
-            for (output, at) in pairs {
-                add_product::<R::Vector<S>>(output, &inputs[at..][..width], factors);
-            }
-        }
-        Unknown::Input => {
-            for (output, at) in pairs {
-                add_product::<R::Vector<S>>(&mut inputs[at..][..width], output, factors);
-            }
-        }
-        Unknown::Weight => {
-            let mut sums = [R::Vector::<S>::zero(); VECTORS];
-            for (output, at) in pairs {
-                let input = &inputs[at..][..width];
-                for (index, sum) in sums.iter_mut().enumerate() {
-                    *sum = R::Vector::<S>::load(&input[index * lanes..])
-                        .mul_add(Vector::load(&output[index * lanes..]), *sum);
+    #[inline(always)]
+    fn convolve<V: Vector>(&self, [input, weight, bias]: [&[V::Scalar]; 3], output: &mut [V::Scalar]) {
+        for (row, output) in self.rows::<V>(input).zip(output.chunks_exact_mut(POSITIONS * 2 * V::LANES)) {
+            let mut sums = [load::<V>(bias); POSITIONS];
+            for (starts, tap) in row.iter().zip(weight.chunks_exact(2 * V::LANES)) {
+                for (sum, &start) in sums.iter_mut().zip(starts) {
+                    // SAFETY: `rows` has checked the table against the input.
+                    *sum = add_product(*sum, load(tap), load(unsafe { pixel::<V>(input, start) }));
                 }
             }
-            for index in 0..VECTORS {
-                (factors[index] + sums[index]).store(&mut tap[index * lanes..]);
+            for (position, sum) in sums.into_iter().enumerate() {
+                store(sum, &mut output[position * 2 * V::LANES..]);
+            }
+        }
+    }
+
+    /// Sets the input's gradient.
+    #[inline(always)]
+    fn spread<V: Vector>(&self, [grad, weight, _]: [&[V::Scalar]; 3], result: &mut [V::Scalar]) {
+        result.fill(Real::ZERO);
+        for (row, grad) in self.rows::<V>(result).zip(grad.chunks_exact(POSITIONS * 2 * V::LANES)) {
+            for (starts, tap) in row.iter().zip(weight.chunks_exact(2 * V::LANES)) {
+                for (grad, &start) in grad.chunks_exact(2 * V::LANES).zip(starts) {
+                    // SAFETY: `rows` has checked the table against the result.
+                    let sum = unsafe { result.get_unchecked_mut(start as usize..start as usize + 2 * V::LANES) };
+                    store(add_product::<V>(load(sum), load(tap), load(grad)), sum);
+                }
+            }
+        }
+    }
+
+    /// Sets the weight's gradient.
+    #[inline(always)]
+    fn correlate<V: Vector>(&self, [input, grad, _]: [&[V::Scalar]; 3], result: &mut [V::Scalar]) {
+        result.fill(Real::ZERO);
+        for (row, grad) in self.rows::<V>(input).zip(grad.chunks_exact(POSITIONS * 2 * V::LANES)) {
+            for (starts, tap) in row.iter().zip(result.chunks_exact_mut(2 * V::LANES)) {
+                let mut sum = [V::zero(); 2];
+                for (grad, &start) in grad.chunks_exact(2 * V::LANES).zip(starts) {
+                    // SAFETY: `rows` has checked the table against the input.
+                    sum = add_product(sum, load(grad), load(unsafe { pixel::<V>(input, start) }));
+                }
+                let [low, high] = load::<V>(tap);
+                store([low + sum[0], high + sum[1]], tap);
             }
         }
     }
 }
 
+/// # Safety
+///
+/// The pixel must lie within `pixels`.
 #[inline(always)]
-fn add_product<V: Vector>(sums: &mut [V::Scalar], terms: &[V::Scalar], factors: [V; VECTORS]) {
-    for (index, factor) in factors.into_iter().enumerate() {
-        let sum = &mut sums[index * V::LANES..];
-        V::load(&terms[index * V::LANES..]).mul_add(factor, V::load(sum)).store(sum);
-    }
+unsafe fn pixel<V: Vector>(pixels: &[V::Scalar], start: u32) -> &[V::Scalar] {
+    // SAFETY: the caller's promise.
+    unsafe { pixels.get_unchecked(start as usize..start as usize + 2 * V::LANES) }
+}
+
+#[inline(always)]
+fn load<V: Vector>(channels: &[V::Scalar]) -> Pixel<V> {
+    [V::load(channels), V::load(&channels[V::LANES..])]
+}
+
+#[inline(always)]
+fn store<V: Vector>([low, high]: Pixel<V>, channels: &mut [V::Scalar]) {
+    low.store(channels);
+    high.store(&mut channels[V::LANES..]);
+}
+
+#[inline(always)]
+fn add_product<V: Vector>(sum: Pixel<V>, left: Pixel<V>, right: Pixel<V>) -> Pixel<V> {
+    [left[0].mul_add(right[0], sum[0]), left[1].mul_add(right[1], sum[1])]
 }
 
 pub(super) fn forward<R: Real>(
@@ -167,17 +210,9 @@ pub(super) fn forward<R: Real>(
     bias: Option<&[R]>,
     output: &mut [R],
 ) -> Result<()> {
-    let plan = Depthwise::new::<R>(cpu, geometry);
-    plan.fill(output, geometry.output_plane(), &|task| {
-        let (block, mut sums) = (task % plan.blocks(), plan.zeros(geometry.output_plane())?);
-        if let Some(bias) = bias {
-            let bias = plan.load(bias, block, 1)?;
-            copied(cpu.isa, Matrix::row_major(&bias, [geometry.output_plane(), plan.width], 0), &mut sums, plan.width);
-        }
-        let (mut input, mut weight) =
-            (plan.load(input, task, geometry.input_plane())?, plan.load(weight, block, geometry.taps())?);
-        plan.accumulate(Unknown::Output, &mut input, &mut weight, &mut sums);
-        Ok(sums)
+    let (plan, [x, w, y]) = (Depthwise::new::<R>(cpu, geometry)?, planes(geometry));
+    plan.run([(input, x), (weight, w), (bias.unwrap_or_default(), BIAS)], (output, y), &|sources, sums| {
+        dispatch!(cpu.isa, S => plan.convolve::<R::Vector<S>>(sources, sums));
     })
 }
 
@@ -187,17 +222,9 @@ pub(super) fn backward_input<R: Real>(
     [grad, weight]: [&[R]; 2],
     result: &mut [R],
 ) -> Result<()> {
-    let plan = Depthwise::new::<R>(cpu, geometry);
-    plan.fill(result, geometry.input_plane(), &|task| {
-        let (mut sums, mut grad) =
-            (plan.zeros(geometry.input_plane())?, plan.load(grad, task, geometry.output_plane())?);
-        plan.accumulate(
-            Unknown::Input,
-            &mut sums,
-            &mut plan.load(weight, task % plan.blocks(), geometry.taps())?,
-            &mut grad,
-        );
-        Ok(sums)
+    let (plan, [x, w, y]) = (Depthwise::new::<R>(cpu, geometry)?, planes(geometry));
+    plan.run([(grad, y), (weight, w), (&[], BIAS)], (result, x), &|sources, sums| {
+        dispatch!(cpu.isa, S => plan.spread::<R::Vector<S>>(sources, sums));
     })
 }
 
@@ -208,16 +235,16 @@ pub(super) fn backward_weight<R: Real>(
     [input, grad]: [&[R]; 2],
     result: &mut [R],
 ) -> Result<()> {
-    let plan = Depthwise::new::<R>(cpu, geometry);
+    let (plan, [x, w, y]) = (Depthwise::new::<R>(cpu, geometry)?, planes(geometry));
     let mut partials = cpu.scratch(geometry.images * result.len())?;
-    plan.fill(&mut partials, geometry.taps(), &|task| {
-        let (mut sums, mut grad) = (plan.zeros(geometry.taps())?, plan.load(grad, task, geometry.output_plane())?);
-        plan.accumulate(Unknown::Weight, &mut plan.load(input, task, geometry.input_plane())?, &mut sums, &mut grad);
-        Ok(sums)
-    })?;
+    plan.run(
+        [(input, x), (grad, y), (&[], BIAS)],
+        (&mut partials, Planes { per_image: true, ..w }),
+        &|sources, sums| {
+            dispatch!(cpu.isa, S => plan.correlate::<R::Vector<S>>(sources, sums));
+        },
+    )?;
     result.fill(R::ZERO);
-    for partial in partials.chunks(result.len()) {
-        result.iter_mut().zip(partial).for_each(|(sum, &term)| *sum += term);
-    }
+    add_up(result, partials.chunks(result.len()));
     Ok(())
 }

@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use tensor_core::Result;
 
-use super::geometry::{Geometry, Run};
-use super::patches::{fold, unfold};
+use super::geometry::Geometry;
+use super::patches::Pattern;
 use crate::Cpu;
 use crate::gemm::{
-    Bias, DEPTH, Matrix, MatrixMut, Panels, RIGHT_BYTES, TASK_WORK, Tile, Update, convert, copied, even_step, multiply,
-    padded, piece, pieces,
+    Bias, DEPTH, Matrix, MatrixMut, Panels, RIGHT_BYTES, TASK_WORK, Tile, Update, add_up, convert, copied, even_step,
+    multiply, padded, piece, pieces,
 };
 use crate::simd::{Isa, MAX_LANES, Real};
 use crate::threads::Disjoint;
@@ -25,10 +25,10 @@ struct Blocks<'a> {
     channels: usize,
     images: usize,
     positions: usize,
-    /// The row stride of a block, with room for what [`unfold`] writes after the last column.
+    /// The row stride of a block, with room for what [`Pattern::unfold`] writes after the last column.
     stride: usize,
-    /// Those of a whole plane, if every block has the same.
-    runs: Option<Vec<Run>>,
+    /// That of a whole plane, if every block has the same.
+    pattern: Option<Pattern>,
 }
 
 /// The columns of a block.
@@ -63,8 +63,9 @@ impl<'a> Blocks<'a> {
             }
             (1, plane.div_ceil(count).next_multiple_of(tile.columns).min(plane))
         };
-        let runs = (positions == plane).then(|| geometry.runs(0..plane));
-        Blocks { geometry, isa, channels, images, positions, stride: padded::<R>(images * positions + MAX_LANES), runs }
+        let stride = padded::<R>(images * positions + MAX_LANES);
+        let pattern = (positions == plane).then(|| Pattern::new(geometry, 0..plane, stride));
+        Blocks { geometry, isa, channels, images, positions, stride, pattern }
     }
 
     fn per_image(&self) -> usize {
@@ -83,8 +84,9 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    fn runs(&self, columns: &Columns) -> Cow<'_, [Run]> {
-        self.runs.as_deref().map_or_else(|| self.geometry.runs(columns.positions.clone()).into(), Cow::from)
+    fn pattern(&self, columns: &Columns) -> Cow<'_, Pattern> {
+        let own = || Cow::Owned(Pattern::new(self.geometry, columns.positions.clone(), self.stride));
+        self.pattern.as_ref().map_or_else(own, Cow::Borrowed)
     }
 
     fn rows(&self) -> usize {
@@ -130,14 +132,14 @@ impl<'a> Blocks<'a> {
         input: &[R],
         group: usize,
         channels: Range<usize>,
-        (columns, runs): (&Columns, &[Run]),
+        (columns, pattern): (&Columns, &Pattern),
         buffer: &'b mut [R],
     ) -> Matrix<'b, R> {
         let geometry = self.geometry;
         for (image, first) in columns.images() {
             let [start, end] =
                 [channels.start, channels.end].map(|channel| geometry.input_offset(image, group, channel));
-            unfold(self.isa, geometry, runs, &input[start..end], &mut buffer[first..], self.stride);
+            pattern.unfold(self.isa, &input[start..end], &mut buffer[first..]);
         }
         Matrix::row_major(buffer, [channels.len() * geometry.taps(), columns.len()], self.stride)
     }
@@ -163,7 +165,7 @@ pub(super) fn forward<R: Real>(
     let run = |task: usize| {
         let (block, filters) = (task / filter_blocks, piece(outputs, filters, task % filter_blocks));
         let (columns, group) = (blocks.columns(block / groups), block % groups);
-        let runs = blocks.runs(&columns);
+        let pattern = blocks.pattern(&columns);
         let mut buffer = cpu.scratch::<R>(blocks.rows() * blocks.stride)?;
         let mut joined = cpu.scratch::<R>(blocks.joined_length(filters.len()))?;
         buffer.chunks_mut(blocks.stride).for_each(|row| row[columns.len()..][..MAX_LANES].fill(R::ZERO));
@@ -176,7 +178,7 @@ pub(super) fn forward<R: Real>(
         let weight = Matrix::row_major(&weight[first * inputs * taps..], [filters.len(), inputs * taps], inputs * taps);
         let update = Update { bias: bias.map_or(Bias::None, |bias| Bias::PerRow(&bias[first..])), ..Update::ASSIGN };
         for channels in pieces(0..inputs, blocks.channels) {
-            let patches = blocks.patches(input, group, channels.clone(), (&columns, &runs), &mut buffer);
+            let patches = blocks.patches(input, group, channels.clone(), (&columns, &pattern), &mut buffer);
             let sums = match columns.images.len() {
                 1 => target(columns.images.start),
                 _ => MatrixMut::row_major(&mut joined, shape, blocks.stride),
@@ -204,6 +206,15 @@ pub(super) fn backward_input<R: Real>(
 ) -> Result<()> {
     let (&Geometry { groups, inputs, outputs, .. }, taps, isa) = (geometry, geometry.taps(), cpu.isa);
     let mut transposed = cpu.scratch::<R>(weight.len())?;
+    // A forward pass with flipped filters unfolds the outputs' channels instead, which pays if those are fewer.
+    if let Some(adjoint) = geometry.adjoint().filter(|_| outputs < inputs && outputs <= 32) {
+        for (index, flipped) in transposed.chunks_mut(taps).enumerate() {
+            let (group, channel, filter) = (index / outputs / inputs, index / outputs % inputs, index % outputs);
+            flipped.copy_from_slice(&weight[((group * outputs + filter) * inputs + channel) * taps..][..taps]);
+            flipped.reverse();
+        }
+        return forward(cpu, &adjoint, [grad, &transposed], None, result);
+    }
     let blocks = Blocks::new::<R>(isa, geometry, (RIGHT_BYTES / 2 / size_of::<R>() / outputs.min(DEPTH)).min(256), 1);
     for (group, transposed) in transposed.chunks_mut(inputs * taps * outputs).enumerate() {
         let weight = Matrix::row_major(&weight[group * transposed.len()..], [outputs, inputs * taps], inputs * taps);
@@ -240,7 +251,7 @@ pub(super) fn backward_input<R: Real>(
                 let update = Update::ASSIGN.for_part(filters.start == 0);
                 multiply(isa, weight.columns(filters), grad.with_columns(width), sums, update);
             }
-            let runs = blocks.runs(&columns);
+            let pattern = blocks.pattern(&columns);
             for (image, first) in columns.images() {
                 let [start, end] =
                     [channels.start, channels.end].map(|channel| geometry.input_offset(image, group, channel));
@@ -249,7 +260,7 @@ pub(super) fn backward_input<R: Real>(
                 if columns.positions.start == 0 {
                     planes.fill(R::ZERO);
                 }
-                fold(isa, geometry, &runs, &patches[first..], blocks.stride, planes);
+                pattern.fold(isa, &mut patches[first..], planes);
             }
         }
         Ok(())
@@ -289,7 +300,7 @@ pub(super) fn backward_weight<R: Real>(
         let width = filters.len().next_multiple_of(tile.lanes);
         for index in share.clone() {
             let columns = blocks.columns(index);
-            let runs = blocks.runs(&columns);
+            let pattern = blocks.pattern(&columns);
             let patches = if geometry.is_pointwise() && columns.images.len() == 1 {
                 let planes = &input[geometry.input_offset(columns.images.start, group, channels.start)..];
                 Matrix::row_major(
@@ -298,7 +309,7 @@ pub(super) fn backward_weight<R: Real>(
                     geometry.input_plane(),
                 )
             } else {
-                blocks.patches(input, group, channels.clone(), (&columns, &runs), &mut buffer)
+                blocks.patches(input, group, channels.clone(), (&columns, &pattern), &mut buffer)
             };
             let grad = blocks.gradient(grad, group, filters.clone(), &columns, &mut joined).transposed();
             let grad = Panels::pack(isa, grad, &mut packed).with_columns(width);
@@ -312,9 +323,7 @@ pub(super) fn backward_weight<R: Real>(
     cpu.threads.for_each_chunk(totals, length, |part, total| {
         let (group, channels, filters) = place(part);
         let shape = [channels.len() * taps, filters.len()];
-        for share in others.chunks(parts * length) {
-            total[..shape[0] * stride].iter_mut().zip(&share[part * length..]).for_each(|(sum, &term)| *sum += term);
-        }
+        add_up(&mut total[..shape[0] * stride], others.chunks(parts * length).map(|share| &share[part * length..]));
         let offset = ((group * outputs + filters.start) * inputs + channels.start) * taps;
         // SAFETY: no other task has these channels of these filters.
         let target = unsafe { MatrixMut::part_of(&result, offset, shape, [1, inputs * taps]) };

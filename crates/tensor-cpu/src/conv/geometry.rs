@@ -54,6 +54,18 @@ impl Geometry {
         size == [1; 3] && stride == [1; 3] && padding == [[0; 2]; 3] && self.input_size == self.output_size
     }
 
+    /// The convolution from the output back to the input, if there is one: its filters are these, flipped.
+    pub fn adjoint(&self) -> Option<Geometry> {
+        let mut window = Some(self.window).filter(|window| window.stride == [1; 3])?;
+        for dim in 0..3 {
+            let reach = (window.size[dim] - 1) * window.dilation[dim];
+            window.padding[dim] =
+                [reach.checked_sub(window.padding[dim][0])?, reach.checked_sub(window.padding[dim][1])?];
+        }
+        let (inputs, outputs, input_size, output_size) = (self.outputs, self.inputs, self.output_size, self.input_size);
+        Some(Geometry { inputs, outputs, input_size, output_size, window, ..*self })
+    }
+
     pub fn taps(&self) -> usize {
         self.window.size.iter().product()
     }

@@ -154,6 +154,8 @@ fn direct_convolutions_of_several_blocks_are_right() {
         Case::square([1, 1, 400, 390], [5, 4], 1, 1, [0, 0]),
         Case::square([3, 2, 9, 14], [37, 41], 1, 1, [0, 0]),
         Case::square([9, 2, 5, 7], [3, 4], 1, 1, [0, 0]),
+        Case::square([2, 2, 7, 3], [45, 31], 5, 1, [2, 2]),
+        Case::square([7, 1, 3, 7], [6, 7], 3, 1, [1, 1]),
         Case::square([2, 1, 2, 3], [25, 25], 21, 1, [4, 4]),
     ] {
         case.check(&backends, F32, dice, |_| {});

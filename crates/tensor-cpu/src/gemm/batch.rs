@@ -2,14 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 use smallvec::SmallVec;
+use tensor_core::Result;
 use tensor_core::backend::{Layout, Product, ViewMut};
 
 use super::{Matrix, MatrixMut};
+use crate::Cpu;
 use crate::memory::{elements, elements_mut};
+use crate::simd::{Float, Real};
 use crate::threads::Disjoint;
 
 /// The operands are those of the first product.
@@ -39,6 +40,65 @@ pub(super) struct Part<'a, T> {
     pub right: Matrix<'a, T>,
     pub bias: Option<Matrix<'a, T>>,
     pub output: MatrixMut<'a, T>,
+}
+
+impl<T: Float> Part<'_, T> {
+    /// Sets an element of the output to `value + bias + beta * output`.
+    #[inline(always)]
+    pub fn update(&mut self, row: usize, column: usize, mut value: T::Real, beta: T::Real) {
+        let output = self.output.at(row, column);
+        if let Some(bias) = &self.bias {
+            value += bias.at(row, column).widen();
+        }
+        if beta != Real::ZERO {
+            value += beta * output.widen();
+        }
+        *output = T::narrow(value);
+    }
+
+    /// Updates the whole output with `alpha * sums`.
+    pub fn finish(&mut self, sums: Matrix<'_, T::Real>, alpha: T::Real, beta: T::Real) {
+        for row in 0..sums.shape[0] {
+            for (column, &sum) in sums.row(row).iter().enumerate() {
+                self.update(row, column, alpha * sum, beta);
+            }
+        }
+    }
+}
+
+/// The blocks of a task, each with the number of its product and its first column.
+pub(super) struct Parts<'a, T> {
+    batch: &'a Batch<'a, T>,
+    steps: [usize; 2],
+    remaining: usize,
+    /// The product, row and column of the next block.
+    next: [usize; 3],
+}
+
+impl<'a, T: Pod + Send + Sync> Iterator for Parts<'a, T> {
+    type Item = (Part<'a, T>, usize, usize);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        let (batch, [product, row, column], [m, _, n]) = (self.batch, self.next, self.batch.sizes());
+        let (rows, columns) = (row..m.min(row + self.steps[0]), column..n.min(column + self.steps[1]));
+        self.next = match (rows.end < m, columns.end < n) {
+            (_, true) => [product, row, columns.end],
+            (true, false) => [product, rows.end, 0],
+            (false, false) => [product + 1, 0, 0],
+        };
+        let ([left, right, bias, output], strides) = (batch.offsets(product), batch.output_strides);
+        let output = output + row * strides[0] + column * strides[1];
+        let part = Part {
+            // SAFETY: `for_each_part` hands out each block once, and an output does not overlap itself.
+            output: unsafe { MatrixMut::part_of(&batch.output, output, [rows.len(), columns.len()], strides) },
+            left: batch.left.shifted(left).rows(rows.clone()),
+            right: batch.right.shifted(right).columns(columns.clone()),
+            bias: batch.bias.map(|matrix| matrix.shifted(bias).block(rows, columns)),
+        };
+        Some((part, product, column))
+    }
 }
 
 fn last_two(values: &[usize]) -> [usize; 2] {
@@ -114,13 +174,16 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
     }
 
     /// Where product `index` starts in the left and right operands, the bias and the output.
+    #[inline]
     fn offsets(&self, mut index: usize) -> [usize; 4] {
         let mut offsets = [0; 4];
         for axis in self.axes.iter().rev() {
+            // Most batches have one axis, and need no division.
+            let at;
+            (at, index) = if index < axis.size { (index, 0) } else { (index % axis.size, index / axis.size) };
             for (offset, stride) in offsets.iter_mut().zip([axis.left, axis.right, axis.bias, axis.output]) {
-                *offset += index % axis.size * stride;
+                *offset += at * stride;
             }
-            index /= axis.size;
         }
         offsets
     }
@@ -132,40 +195,20 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
     }
 
     /// Cuts each output into blocks of `steps` rows and columns, and runs tasks that take `per_task` blocks each.
-    /// `task` gets its blocks with the number of their product and their first column.
     pub fn for_each_part(
-        &self,
-        cpu: &crate::Cpu,
+        &mut self,
+        cpu: &Cpu,
         steps: [usize; 2],
         per_task: usize,
-        task: &(dyn Fn(&mut dyn Iterator<Item = (Part<'_, T>, usize, usize)>) -> tensor_core::Result<()> + Sync),
-    ) -> tensor_core::Result<()> {
-        let [rows, _, columns] = self.sizes();
+        task: &(dyn Fn(Parts<'_, T>) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let (batch, [rows, _, columns]) = (&*self, self.sizes());
         let (down, across) = (rows.div_ceil(steps[0]), columns.div_ceil(steps[1]));
         let blocks = self.count() * down * across;
         cpu.threads.try_for_each(blocks.div_ceil(per_task), |index| {
-            task(&mut super::piece(blocks, per_task, index).map(|block| {
-                let (product, block) = (block / (down * across), block % (down * across));
-                let rows = super::piece(rows, steps[0], block / across);
-                let columns = super::piece(columns, steps[1], block % across);
-                // SAFETY: each block is handed out once, and an output does not overlap itself.
-                (unsafe { self.part(product, rows, columns.clone()) }, product, columns.start)
-            }))
+            let first = index * per_task;
+            let next = [first / (down * across), first / across % down * steps[0], first % across * steps[1]];
+            task(Parts { batch, steps, remaining: per_task.min(blocks - first), next })
         })
-    }
-
-    /// # Safety
-    ///
-    /// Nothing else may touch this block of the output while the result lives.
-    unsafe fn part(&self, index: usize, rows: Range<usize>, columns: Range<usize>) -> Part<'_, T> {
-        let ([left, right, bias, output], strides) = (self.offsets(index), self.output_strides);
-        let output = output + rows.start * strides[0] + columns.start * strides[1];
-        Part {
-            // SAFETY: the caller's promise.
-            output: unsafe { MatrixMut::part_of(&self.output, output, [rows.len(), columns.len()], strides) },
-            left: self.left.shifted(left).rows(rows.clone()),
-            right: self.right.shifted(right).columns(columns.clone()),
-            bias: self.bias.map(|matrix| matrix.shifted(bias).block(rows, columns)),
-        }
     }
 }

@@ -3,9 +3,11 @@
 use tensor_core::Result;
 
 use super::batch::{Batch, Part};
-use super::{Bias, Matrix, MatrixMut, Panels, Tile, Update, convert, copied, even_step, multiply, pieces};
+use super::{
+    Bias, Matrix, MatrixMut, Panels, Tile, Update, add_up, convert, copied, even_step, multiply, piece, pieces,
+};
 use crate::Cpu;
-use crate::simd::{Float, Isa, Real};
+use crate::simd::{Float, Isa, MAX_LANES, Real};
 
 /// The most terms that are summed in one pass.
 pub(crate) const DEPTH: usize = 384;
@@ -15,6 +17,8 @@ pub(crate) const RIGHT_BYTES: usize = 192 << 10;
 const STAGE_BYTES: usize = 256 << 10;
 /// The rows of the left operand that are copied at a time, if it must be.
 const COPIED_ROWS: usize = 8 * Tile::ROWS;
+/// The most tasks that share the depth of one product.
+const DEEP_SHARES: usize = 32;
 /// The fewest multiplications that pay for a task.
 pub(crate) const TASK_WORK: usize = 1 << 17;
 
@@ -23,8 +27,11 @@ pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     let [across, down] = [1, 0].map(|dim| batch.output_strides[dim] == 1);
     let swap = cost(tile, batch.right.transposed(), batch.left.transposed(), down)
         < cost(tile, batch.left, batch.right, across);
-    let batch = if swap { batch.transposed() } else { batch };
-    let plan = Plan::new(cpu, &batch);
+    let mut batch = if swap { batch.transposed() } else { batch };
+    if let Some(plan) = Plan::for_deep(cpu.isa, &batch) {
+        return plan.compute_deep(cpu, batch);
+    }
+    let plan = Plan::new(cpu.isa, cpu.threads.count(), &batch);
     batch.for_each_part(cpu, [plan.rows, plan.columns], plan.per_task, &|parts| {
         let mut scratch = cpu.scratch(plan.scratch.iter().sum())?;
         parts.for_each(|(part, ..)| plan.compute(part, &mut scratch));
@@ -64,8 +71,8 @@ struct Plan<R> {
 }
 
 impl<R: Real> Plan<R> {
-    fn new<T: Float<Real = R>>(cpu: &Cpu, batch: &Batch<'_, T>) -> Self {
-        let ([m, k, n], count, tile) = (batch.sizes(), batch.count(), Tile::of::<R>(cpu.isa));
+    fn new<T: Float<Real = R>>(isa: Isa, threads: usize, batch: &Batch<'_, T>) -> Self {
+        let ([m, k, n], count, tile) = (batch.sizes(), batch.count(), Tile::of::<R>(isa));
         let wide = size_of::<T>() == size_of::<R>();
         let staged = !wide || (batch.output_strides[1] != 1 && n > 1);
         // A left operand that is copied is copied for each block of columns, so those are made wide instead of deep.
@@ -75,7 +82,7 @@ impl<R: Real> Plan<R> {
 
         // Cut further until the threads can have equal shares. No bit of the result depends on this.
         let work = count.saturating_mul(m * n).saturating_mul(k.max(8));
-        let threads = cpu.threads.count().min(work / TASK_WORK).max(1);
+        let threads = threads.min(work / TASK_WORK).max(1);
         let blocks = |rows: usize, columns: usize| count * m.div_ceil(rows) * n.div_ceil(columns);
         while blocks(rows, columns) < 8 * threads && blocks(rows, columns) % threads != 0 {
             // More rows of blocks repeat the packing; more columns of blocks only read the left operand again.
@@ -96,14 +103,43 @@ impl<R: Real> Plan<R> {
         let packs_right = !(wide && batch.right.has_dense_rows() && n % tile.lanes == 0 && compact);
         let copies_left = !wide || (!batch.left.has_dense_rows() && columns > 2 * tile.columns && m * k > 4096);
         let scratch = [
-            if packs_right { Panels::<R>::packed_length(cpu.isa, [depth, columns]) } else { 0 },
+            if packs_right { Panels::<R>::packed_length(isa, [depth, columns]) } else { 0 },
             if copies_left { COPIED_ROWS.min(rows) * padded::<R>(depth) } else { 0 },
             if staged { rows * padded::<R>(columns) } else { 0 },
             if batch.bias.is_some() { rows.max(columns) } else { 0 },
         ]
         .map(|length| length.next_multiple_of(16));
-        let (isa, alpha, beta) = (cpu.isa, R::from_f64(batch.alpha), R::from_f64(batch.beta));
+        let (alpha, beta) = (R::from_f64(batch.alpha), R::from_f64(batch.beta));
         Plan { isa, alpha, beta, rows, depth, columns, per_task, staged, packs_right, copies_left, scratch }
+    }
+
+    /// A plan for one product that is deep, and whose output is too small to share among threads.
+    fn for_deep<T: Float<Real = R>>(isa: Isa, batch: &Batch<'_, T>) -> Option<Self> {
+        let [m, k, n] = batch.sizes();
+        let plan = (batch.count() == 1 && m <= 128 && k >= DEEP_SHARES / 2 * DEPTH).then(|| Plan::new(isa, 1, batch));
+        plan.filter(|plan| plan.rows >= m && plan.columns >= n)
+    }
+
+    /// Tasks sum shares of the depth, which are then added in order.
+    fn compute_deep<T: Float<Real = R>>(&self, cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
+        let ([m, k, n], (left, right)) = (batch.sizes(), batch.operands(0));
+        let share = k.div_ceil(DEEP_SHARES).next_multiple_of(self.depth);
+        let stride = n.next_multiple_of(MAX_LANES);
+        let mut partials = cpu.scratch::<R>(k.div_ceil(share) * m * stride)?;
+        cpu.threads.try_for_each_chunk(&mut partials, m * stride, |index, sums| {
+            let (depth, sums) = (piece(k, share, index), MatrixMut::row_major(sums, [m, n], stride));
+            let mut scratch = cpu.scratch(self.scratch[0] + self.scratch[1])?;
+            self.accumulate(left.columns(depth.clone()), right.rows(depth), sums, Update::ASSIGN, &mut scratch);
+            Ok(())
+        })?;
+        let (totals, others) = partials.split_at_mut(m * stride);
+        add_up(totals, others.chunks(m * stride));
+        batch.for_each_part(cpu, [m, n], 1, &|parts| {
+            parts.for_each(|(mut part, ..)| {
+                part.finish(Matrix::row_major(totals, [m, n], stride), self.alpha, self.beta)
+            });
+            Ok(())
+        })
     }
 
     fn compute<T: Float<Real = R>>(&self, part: Part<'_, T>, scratch: &mut [R]) {

@@ -36,12 +36,13 @@ integers!(u8, u16, u32, u64);
 pub(super) fn run<T: Integer>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     // The inner loop runs along the columns, so it should not be the short one.
     let [m, _, n] = batch.sizes();
-    let batch = if n < 16 && m > n { batch.transposed() } else { batch };
+    let mut batch = if n < 16 && m > n { batch.transposed() } else { batch };
     let [m, k, n] = batch.sizes();
     let (rows, columns) = (even_step(m, ROWS, 1), even_step(n, COLUMNS, 1));
+    let factors = [batch.alpha, batch.beta].map(T::from_whole);
     batch.for_each_part(cpu, [rows, columns], (TASK_WORK / (rows * columns * k)).max(1), &|parts| {
         let mut scratch = cpu.scratch((rows + DEPTH.min(k)) * columns)?;
-        parts.for_each(|(part, ..)| compute(cpu, part, [batch.alpha, batch.beta].map(T::from_whole), &mut scratch));
+        parts.for_each(|(part, ..)| compute(cpu, part, factors, &mut scratch));
         Ok(())
     })
 }

@@ -11,6 +11,7 @@ mod stream;
 mod tests;
 mod thin;
 mod tile;
+mod tiny;
 
 use std::num::Wrapping;
 
@@ -20,7 +21,7 @@ pub(crate) use convert::{convert, copied, widened};
 use half::{bf16, f16};
 pub(crate) use matrix::{Matrix, MatrixMut, even_step, piece, pieces};
 pub(crate) use panels::Panels;
-pub(crate) use stream::{add_rows, dot_rows};
+pub(crate) use stream::{add_rows, add_up, dot_rows};
 use tensor_core::backend::{Product, Products, ViewMut};
 use tensor_core::{DType, Result};
 pub(crate) use tile::{Bias, Tile, Update, multiply};
@@ -45,7 +46,9 @@ impl Products for Cpu {
 }
 
 fn floats<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
-    if thin::suits(batch.left, batch.right) {
+    if tiny::suits(batch.sizes()) {
+        tiny::run(cpu, batch)
+    } else if thin::suits(batch.left, batch.right) {
         thin::run(cpu, batch)
     } else if thin::suits(batch.right.transposed(), batch.left.transposed()) {
         thin::run(cpu, batch.transposed())

@@ -5,7 +5,7 @@
 use std::slice;
 
 use super::Matrix;
-use crate::simd::{Float, Isa, Simd, Vector, VectorOf, dispatch, prefetch};
+use crate::simd::{Float, Isa, Real, Simd, Vector, VectorOf, dispatch, prefetch};
 
 /// The rows that are read side by side. Meanwhile the next so many are fetched.
 pub(crate) const STREAMS: usize = 4;
@@ -28,6 +28,13 @@ pub(crate) fn add_rows<T: Float>(isa: Isa, matrix: Matrix<'_, T>, weights: &[T::
             add::<T, S, 1>(matrix.shifted((groups.len() * STREAMS + index) * matrix.strides[0]), [weight], sums);
         }
     });
+}
+
+/// Adds each of `partials`, in order, to `totals`.
+pub(crate) fn add_up<'a, R: Real>(totals: &mut [R], partials: impl Iterator<Item = &'a [R]>) {
+    for partial in partials {
+        totals.iter_mut().zip(partial).for_each(|(total, &term)| *total += term);
+    }
 }
 
 /// The vector at `row[at..]`.

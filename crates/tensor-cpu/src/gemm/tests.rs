@@ -69,7 +69,7 @@ fn small_products_of_any_dtype_and_layout_are_right() {
 #[test]
 fn products_of_several_blocks_are_right() {
     let (backends, dice) = (backends(), &mut Dice(0));
-    for sizes in [[130, 400, 190], [61, 801, 48], [9, 33, 1100], [700, 20, 130], [128, 64, 128]] {
+    for sizes in [[130, 400, 190], [61, 801, 48], [9, 33, 1100], [700, 20, 130], [128, 64, 128], [7, 6500, 19]] {
         for dtype in [F32, F32, F32, F32, F64, BF16, I32] {
             check(&backends, dtype, &[], sizes, dice);
         }

@@ -2,8 +2,8 @@
 
 use tensor_core::Result;
 
-use super::batch::{Batch, Part};
-use super::stream::{STREAMS, add_rows, dot_rows};
+use super::batch::Batch;
+use super::stream::{STREAMS, add_rows, add_up, dot_rows};
 use super::{Matrix, copied, even_step, piece, pieces, widened};
 use crate::Cpu;
 use crate::memory::Pooled;
@@ -30,7 +30,7 @@ fn has_long_columns<T: Float>(matrix: Matrix<'_, T>) -> bool {
 }
 
 /// Each block of the right operand gives partial sums, which a second pass adds up in order.
-pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
+pub(super) fn run<T: Float>(cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
     let [m, k, n] = batch.sizes();
     let (by_dots, task_elements) = (has_long_columns(batch.right), TASK_BYTES / size_of::<T>());
     let (depth, columns) = if by_dots {
@@ -62,16 +62,12 @@ pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     let (alpha, beta) = (T::Real::from_f64(batch.alpha), T::Real::from_f64(batch.beta));
     batch.for_each_part(cpu, [m, columns], (task_elements / 4 / (down * block_length)).max(1), &|parts| {
         let mut sums = cpu.scratch::<T::Real>(block_length)?;
-        for (part, product, first_column) in parts {
-            let length = m * part.right.shape[1];
-            let mut blocks = partials[(product * across + first_column / columns) * down * block_length..]
-                .chunks(block_length)
-                .take(down);
-            sums[..length].copy_from_slice(&blocks.next().unwrap_or_default()[..length]);
-            for block in blocks {
-                sums[..length].iter_mut().zip(block).for_each(|(sum, &term)| *sum += term);
-            }
-            finish(part, &sums[..length], alpha, beta);
+        for (mut part, product, first_column) in parts {
+            let (width, first) = (part.right.shape[1], (product * across + first_column / columns) * down);
+            let (head, others) = partials[first * block_length..][..down * block_length].split_at(block_length);
+            sums.copy_from_slice(head);
+            add_up(&mut sums[..m * width], others.chunks(block_length));
+            part.finish(Matrix::row_major(&sums, [m, width], width), alpha, beta);
         }
         Ok(())
     })
@@ -104,21 +100,6 @@ fn sum_block<T: Float>(isa: Isa, by_dots: bool, left: Matrix<'_, T::Real>, right
             for (row, sums) in sums.chunks_mut(columns).take(rows).enumerate() {
                 add_rows(isa, right.rows(lines.clone()), &left.row(row)[lines.clone()], sums);
             }
-        }
-    }
-}
-
-fn finish<T: Float>(mut part: Part<'_, T>, sums: &[T::Real], alpha: T::Real, beta: T::Real) {
-    for (row, sums) in sums.chunks(part.right.shape[1]).enumerate() {
-        for (column, &sum) in sums.iter().enumerate() {
-            let (mut value, output) = (alpha * sum, part.output.at(row, column));
-            if let Some(bias) = &part.bias {
-                value += bias.at(row, column).widen();
-            }
-            if beta != Real::ZERO {
-                value += beta * output.widen();
-            }
-            *output = T::narrow(value);
         }
     }
 }
