@@ -45,19 +45,10 @@ impl Generate for Cpu {
     }
 }
 
-/// [`Draw::block`] for several blocks side by side. Each word sits in the low half of a 64-bit lane, where the
-/// processor multiplies it; the high halves hold rubbish.
+/// The blocks are independent, so the compiler runs one in each lane.
 fn fill_words(isa: Isa, draw: Draw, first: u64, words: &mut [u64]) {
-    const LOW: u64 = u32::MAX as u64;
-    dispatch!(isa, S => for (index, [low, high]) in words.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-        let block = draw.first_block.wrapping_add(first + index as u64);
-        let mut counter = [block, block >> 32, draw.stream, draw.stream >> 32];
-        for round in 0..10 {
-            let keys = [(draw.seed & LOW) + round * 0x9E37_79B9, (draw.seed >> 32) + round * 0xBB67_AE85];
-            let (a, b) = ((counter[0] & LOW) * 0xD251_1F53, (counter[2] & LOW) * 0xCD9E_8D57);
-            counter = [b >> 32 ^ counter[1] ^ keys[0], b, a >> 32 ^ counter[3] ^ keys[1], a];
-        }
-        (*low, *high) = (counter[0] & LOW | counter[1] << 32, counter[2] & LOW | counter[3] << 32);
+    dispatch!(isa, S => for (index, block) in cast_slice_mut::<_, [u32; 4]>(words).iter_mut().enumerate() {
+        *block = draw.block(first + index as u64);
     });
 }
 

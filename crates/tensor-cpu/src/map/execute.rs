@@ -5,7 +5,7 @@ use tensor_core::backend::{Class, Program, Register};
 use super::code::{Function, Op};
 use super::scalar;
 use crate::math;
-use crate::simd::{Halves, Isa, Simd, Vector, inlined, select_isa};
+use crate::simd::{Halves, Isa, Pair, Simd, Vector, inlined, select_isa};
 
 /// The elements of the largest block. The machine may run on to the end of the last one.
 pub(super) const BLOCK: usize = 64;
@@ -67,16 +67,30 @@ macro_rules! each {
     };
 }
 
+/// As `each!`, four vectors at a time: faster, but four times the code, so only for the functions that models use.
+macro_rules! each_four {
+    ($V:ty, $values:ident, |$x:ident| $body:expr) => {
+        for four in $values.as_chunks_mut::<4>().0 {
+            let lanes = four.as_mut_ptr().cast();
+            // SAFETY: a vector is its lanes, so these are the lanes of four.
+            let $x = unsafe { Pair::<Pair<$V>>::read(lanes) };
+            let result = $body;
+            // SAFETY: as above.
+            unsafe { result.write(lanes) };
+        }
+    };
+}
+
 unsafe fn singles<S: Simd>(tile: &Tile<'_>) -> bool {
     let functions = inlined!(|function: Function, values: &mut [S::F32]| match function {
         Function::Expm1 if S::FUSED => each!(values, |x| math::expm1(x)),
-        Function::Log if S::FUSED => each!(values, |x| math::log(x)),
+        Function::Log if S::FUSED => each_four!(S::F32, values, |x| math::log(x)),
         Function::Log1p if S::FUSED => each!(values, |x| math::log1p(x)),
         Function::Sin if S::FUSED => each!(values, |x| math::sin(x)),
         Function::Cos if S::FUSED => each!(values, |x| math::cos(x)),
-        Function::Tanh if S::FUSED => each!(values, |x| math::tanh(x)),
-        Function::Erf if S::FUSED => each!(values, |x| math::erf(x)),
-        Function::Sigmoid if S::FUSED => each!(values, |x| math::sigmoid(x)),
+        Function::Tanh if S::FUSED => each_four!(S::F32, values, |x| math::tanh(x)),
+        Function::Erf if S::FUSED => each_four!(S::F32, values, |x| math::erf(x)),
+        Function::Sigmoid if S::FUSED => each_four!(S::F32, values, |x| math::sigmoid(x)),
         Function::RoundToF16 => each!(values, |x| x.round_to_f16()),
         Function::RoundToBf16 => each!(values, |x| x.round_to_bf16()),
         _ => any_width(function, values),
@@ -111,7 +125,7 @@ fn any_width<V: Vector>(function: Function, values: &mut [V]) {
         Function::Trunc => each!(values, |x| x.trunc()),
         Function::Round => each!(values, |x| x.round()),
         Function::IsNonzero => each!(values, |x| truth(x.ne(V::zero()))),
-        Function::Exp => each!(values, |x| math::exp(x)),
+        Function::Exp => each_four!(V, values, |x| math::exp(x)),
         _ => unreachable!("the translation picks only functions that the class has"),
     }
 }

@@ -33,9 +33,8 @@ pub(super) fn float_operator(op: BinaryOp) -> fn(f64, f64) -> f64 {
         BinaryOp::FloorDiv => floor_divide,
         BinaryOp::Rem => |a, b| if floor_differs(a % b, b) { a % b + b } else { a % b },
         BinaryOp::Fmod => |a, b| a % b,
-        BinaryOp::Pow => f64::powf,
         BinaryOp::Atan2 => f64::atan2,
-        _ => unreachable!("{op:?} has a vector form, or is not for floats"),
+        _ => unreachable!("{op:?} has a loop of its own, or is not for floats"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the threads of a launch share: the program, translated and bound to its operands.
 
+use bytemuck::Pod;
 use tensor_core::backend::{Class, Instruction, Program};
 
 use super::TILE;
@@ -56,6 +57,16 @@ impl<'a> Plan<'a> {
     #[inline]
     pub fn class(&self) -> Class {
         self.program.class
+    }
+
+    /// All values at once, if the program only reads an input that is dense and of the class's type `T`.
+    pub fn plain_values<T: Pod>(&self) -> Option<&'a [T]> {
+        let &[Instruction::Input(index)] = &self.program.instructions[..] else { return None };
+        let input = &self.inputs[usize::from(index)];
+        let start = input.dense_start().filter(|_| input.dtype == self.class().dtype())?;
+        assert_eq!(size_of::<T>(), input.dtype.size());
+        // SAFETY: a dense operand holds `numel` consecutive elements, and an input is not written.
+        Some(unsafe { std::slice::from_raw_parts(start.cast(), self.numel) })
     }
 
     /// How many elements make a task that is worth handing to another thread.

@@ -6,7 +6,7 @@ use tensor_core::{DType, bf16, f16};
 
 use super::execute::Location;
 use super::numbers::{float_function, float_operator, integer_operator};
-use crate::simd::Real;
+use crate::simd::{Real, inlined};
 
 /// Blocks that hold `count` elements of the class. The target is apart from the sources.
 struct Operands {
@@ -56,6 +56,7 @@ fn float<T: Real>(instruction: Instruction, operands: &Operands) {
     let unary = |function: fn(f64) -> f64| operands.each(|[x]: [T; 1]| T::from_f64(function(x.to_f64())));
     match instruction {
         Unary(op, _) => unary(float_function(op)),
+        Binary(BinaryOp::Pow, ..) => power::<T>(operands),
         Binary(op, ..) => {
             let function = float_operator(op);
             operands.each(|[a, b]: [T; 2]| T::from_f64(function(a.to_f64(), b.to_f64())));
@@ -65,6 +66,30 @@ fn float<T: Real>(instruction: Instruction, operands: &Operands) {
         RoundTo(DType::F32, _) => unary(|x| (x as f32).into()),
         RoundTo(..) => unary(|x| x),
         _ => unreachable!("{instruction:?} has a vector form"),
+    }
+}
+
+/// The usual exponents need no logarithm. An element gets the same formula whether or not its block shares one.
+fn power<T: Real>(operands: &Operands) {
+    let root = |x: T| if x == T::NEG_INFINITY { -x } else { T::from_f64((x.to_f64() + 0.0).sqrt()) };
+    let formula = inlined!(|x: T, exponent: f64| match exponent {
+        1.0 => x,
+        2.0 => x * x,
+        3.0 => x * x * x,
+        0.5 => root(x),
+        -0.5 => T::ONE / root(x),
+        -1.0 => T::ONE / x,
+        _ => T::from_f64(x.to_f64().powf(exponent)),
+    });
+    // SAFETY: the promise of `call`.
+    let exponents = unsafe { std::slice::from_raw_parts(operands.sources[1].cast::<T>(), operands.count) };
+    let shared = exponents.iter().fold(true, |shared, &exponent| shared & (exponent == exponents[0]));
+    // With the exponent a constant, these loops are vectorised.
+    match exponents[0].to_f64() {
+        1.0 if shared => operands.each(|[x]| formula(x, 1.0)),
+        2.0 if shared => operands.each(|[x]| formula(x, 2.0)),
+        3.0 if shared => operands.each(|[x]| formula(x, 3.0)),
+        _ => operands.each(|[x, exponent]: [T; 2]| formula(x, exponent.to_f64())),
     }
 }
 

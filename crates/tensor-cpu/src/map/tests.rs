@@ -161,7 +161,7 @@ fn opcodes_give_pytorchs_values_at_the_edges() {
     let least = i64::MIN as f64;
     let binary = |op| Binary(op, 0, 1);
     #[rustfmt::skip]
-    let cases: [(&[DType], Instruction, &[&[f64]], &[f64]); 19] = [
+    let cases: [(&[DType], Instruction, &[&[f64]], &[f64]); 21] = [
         (&[F32, F64], binary(Max), &[&[NAN, 1.0, 2.0], &[1.0, NAN, 3.0]], &[NAN, NAN, 3.0]),
         (&[F32, F64], binary(Min), &[&[NAN, 1.0, 2.0], &[1.0, NAN, 3.0]], &[NAN, NAN, 2.0]),
         (&[F32, F64], binary(FloorDiv), &[&[1.0, -7.0, 1.0, -1.0], &[0.1, 2.0, 0.0, INF]], &[9.0, -4.0, INF, -1.0]),
@@ -169,6 +169,8 @@ fn opcodes_give_pytorchs_values_at_the_edges() {
         (&[F32, F64, I64], binary(Fmod), &[&[-7.0, 7.0], &[2.0, -2.0]], &[-1.0, 1.0]),
         (&[I64], binary(FloorDiv), &[&[-7.0, 7.0, least], &[2.0, -2.0, -1.0]], &[-4.0, -4.0, least]),
         (&[I64], binary(Pow), &[&[3.0, 2.0, -1.0, 2.0], &[4.0, -1.0, -3.0, 64.0]], &[81.0, 0.0, -1.0, 0.0]),
+        (&[F32, F64], binary(Pow), &[&[-3.0, 0.5], &[3.0, 3.0]], &[-27.0, 0.125]),
+        (&[F32, F64], binary(Pow), &[&[-INF, -0.0, NAN, -2.0], &[0.5, -0.5, 0.0, 5.0]], &[INF, INF, 1.0, -32.0]),
         (&[I64], binary(Shl), &[&[1.0, 1.0, 1.0], &[3.0, 64.0, -1.0]], &[8.0, 0.0, 0.0]),
         (&[I64], binary(Shr), &[&[-8.0, -8.0, 8.0], &[1.0, 70.0, -1.0]], &[-4.0, -1.0, 0.0]),
         (&[U64], binary(Lt), &[&[-1.0, 1.0], &[1.0, -1.0]], &[0.0, 1.0]),

@@ -1,7 +1,7 @@
 //! Transcendental functions on vectors.
 //!
-//! Each lane's result depends on that lane alone. The stated errors are for `f32`, in units in the last place, over
-//! all inputs, and the tests check them. The polynomials are minimax fits, lowest power first.
+//! Each lane's result depends on that lane alone. The stated errors are for `f32`, in units in the last place. The
+//! tests check them on a sample of all bit patterns. The polynomials are minimax fits, lowest power first.
 
 mod exponential;
 mod logarithm;

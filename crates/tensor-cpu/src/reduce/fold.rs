@@ -5,7 +5,10 @@ use std::hint::select_unpredictable;
 use bytemuck::Pod;
 use tensor_core::backend::ReduceOp;
 
-use crate::simd::{Mask, Real, Simd, Vector, inlined};
+use crate::simd::{Mask, Real, Simd, Vector, inlined, prefetch};
+
+/// In bytes.
+const PREFETCH_DISTANCE: usize = 1024;
 
 /// A class's type.
 pub(crate) trait Number: Pod + PartialOrd + Send + Sync {
@@ -207,6 +210,9 @@ fn along<V: Vector>(op: ReduceOp, totals: &mut [V::Scalar], mut values: &[V::Sca
         let (mut chains, mut fours) = ([neutral; 4], row.chunks_exact(4 * V::LANES));
         for four in &mut fours {
             for (index, chain) in chains.iter_mut().enumerate() {
+                if (index * size_of::<V>()).is_multiple_of(64) {
+                    prefetch(four.as_ptr().wrapping_byte_add(index * size_of::<V>() + PREFETCH_DISTANCE));
+                }
                 *chain = combine(*chain, V::load(&four[index * V::LANES..]));
             }
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::fold::{Fold, Number};
 use crate::map::{Machine, Plan, TILE, tiles};
-use crate::threads::Threads;
+use crate::threads::{Disjoint, Threads};
 
 /// The elements in a task.
 pub(super) const TASK: usize = 1 << 15;
@@ -47,23 +47,33 @@ impl Extent {
     pub fn segments(&self) -> usize {
         self.length.div_ceil(self.segment())
     }
-
-    /// The stretch of `outer * length` rows that a segment covers.
-    fn rows_of(&self, index: usize) -> Range<usize> {
-        let (outer, start) = (index / self.segments(), index % self.segments() * self.segment());
-        outer * self.length + start..outer * self.length + self.length.min(start + self.segment())
-    }
 }
 
 /// Fills `totals`, which is `[outer, segments, inner]`.
 pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>, extent: Extent, totals: &mut [T]) {
-    let Extent { length, inner, .. } = extent;
+    let (Extent { length, inner, .. }, segment, segments) = (extent, extent.segment(), extent.segments());
+    // The stretch of all `outer * length` rows that a segment covers.
+    let rows_of = |index: usize| {
+        let (first, start) = (index / segments * length, index % segments * segment);
+        first + start..first + length.min(start + segment)
+    };
     if inner > BAND {
-        return wide_columns(threads, fold, plan, extent, totals);
+        let (bands, totals) = (inner.div_ceil(BAND), Disjoint::new(totals));
+        return threads.for_each(extent.outer * segments * bands, |task| {
+            let (index, first) = (task / bands, task % bands * BAND);
+            #[allow(unsafe_code)]
+            // SAFETY: each task has its own band of its own row.
+            let totals = unsafe { totals.slice(index * inner + first..index * inner + inner.min(first + BAND)) };
+            columns(fold, &mut Machine::new(plan), rows_of(index).map(|row| row * inner + first), totals);
+        });
     }
-    let per_task = (TASK / (extent.segment().min(length) * inner)).max(1);
+    let (per_task, plain) = ((TASK / (segment.min(length) * inner)).max(1), plan.plain_values::<T>());
     threads.for_each_chunk(totals, per_task * inner, |task, totals| {
-        let (mut machine, first) = (Machine::new(plan), task * per_task);
+        let first = task * per_task;
+        if let Some(values) = plain.filter(|_| inner == 1 && length <= TILE && extent.run == length) {
+            return fold.along(totals, &values[first * length..][..totals.len() * length]);
+        }
+        let mut machine = Machine::new(plan);
         if inner == 1 && length <= TILE / 2 {
             let mut start = first * length;
             for totals in totals.chunks_mut(TILE / length) {
@@ -73,14 +83,10 @@ pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>,
             return;
         }
         let mut work = [T::zeroed(); TILE];
-        for (index, totals) in (first..).zip(totals.chunks_mut(inner)) {
-            let rows = extent.rows_of(index);
+        for (rows, totals) in (first..).map(rows_of).zip(totals.chunks_mut(inner)) {
             if inner == 1 {
                 let run = if extent.by_runs() { extent.run } else { rows.len() };
-                let pieces = rows.clone().step_by(run).flat_map(|start| tiles(start..start + run));
-                let count =
-                    work.iter_mut().zip(pieces).map(|(sum, tile)| *sum = fold.all(machine.evaluate(tile))).count();
-                totals[0] = fold.all(&work[..count]);
+                totals[0] = row(fold, &mut machine, plain, rows, run, &mut work);
             } else if extent.abreast() > 1 {
                 narrow_columns(fold, &mut machine, extent, rows, &mut work, totals);
             } else {
@@ -88,6 +94,31 @@ pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>,
             }
         }
     });
+}
+
+/// Combines each tile of each run, and then the results. Plain values give the same bits with less ado.
+fn row<T: Number>(
+    fold: Fold<T>,
+    machine: &mut Machine<'_>,
+    plain: Option<&[T]>,
+    mut positions: Range<usize>,
+    run: usize,
+    work: &mut [T],
+) -> T {
+    let mut count = 0;
+    while !positions.is_empty() {
+        let mut rest = positions.start..positions.start + run;
+        positions.start = rest.end;
+        if let (Some(values), whole @ 1..) = (plain, run / TILE) {
+            fold.along(&mut work[count..][..whole], &values[rest.start..][..whole * TILE]);
+            (count, rest.start) = (count + whole, rest.start + whole * TILE);
+        }
+        for tile in tiles(rest) {
+            work[count] = fold.all(machine.evaluate(tile));
+            count += 1;
+        }
+    }
+    fold.all(&work[..count])
 }
 
 /// Combines the rows that begin at `starts`.
@@ -120,15 +151,4 @@ fn narrow_columns<T: Number>(
         abreast = abreast.div_ceil(2);
     }
     totals.copy_from_slice(&work[..inner]);
-}
-
-#[allow(unsafe_code)]
-fn wide_columns<T: Number>(threads: &Threads, fold: Fold<T>, plan: &Plan<'_>, extent: Extent, totals: &mut [T]) {
-    let (inner, bands, totals) = (extent.inner, extent.inner.div_ceil(BAND), crate::threads::Disjoint::new(totals));
-    threads.for_each(extent.outer * extent.segments() * bands, |task| {
-        let (index, first) = (task / bands, task % bands * BAND);
-        // SAFETY: each task has its own band of its own row.
-        let totals = unsafe { totals.slice(index * inner + first..index * inner + inner.min(first + BAND)) };
-        columns(fold, &mut Machine::new(plan), extent.rows_of(index).map(|row| row * inner + first), totals);
-    });
 }

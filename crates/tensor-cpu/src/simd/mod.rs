@@ -25,12 +25,14 @@ mod element;
 mod isa;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+mod pair;
 pub(crate) mod scalar;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use element::{Float, Real, VectorOf};
 pub(crate) use isa::{Isa, Level};
+pub(crate) use pair::Pair;
 pub(crate) use vector::{Halves, MAX_LANES, Mask, Vector};
 
 /// An instruction set.
