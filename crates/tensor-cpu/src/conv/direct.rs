@@ -206,15 +206,6 @@ pub(super) fn backward_input<R: Real>(
 ) -> Result<()> {
     let (&Geometry { groups, inputs, outputs, .. }, taps, isa) = (geometry, geometry.taps(), cpu.isa);
     let mut transposed = cpu.scratch::<R>(weight.len())?;
-    // A forward pass with flipped filters unfolds the outputs' channels instead, which pays if those are fewer.
-    if let Some(adjoint) = geometry.adjoint().filter(|_| outputs < inputs && outputs <= 32) {
-        for (index, flipped) in transposed.chunks_mut(taps).enumerate() {
-            let (group, channel, filter) = (index / outputs / inputs, index / outputs % inputs, index % outputs);
-            flipped.copy_from_slice(&weight[((group * outputs + filter) * inputs + channel) * taps..][..taps]);
-            flipped.reverse();
-        }
-        return forward(cpu, &adjoint, [grad, &transposed], None, result);
-    }
     let blocks = Blocks::new::<R>(isa, geometry, (RIGHT_BYTES / 2 / size_of::<R>() / outputs.min(DEPTH)).min(256), 1);
     for (group, transposed) in transposed.chunks_mut(inputs * taps * outputs).enumerate() {
         let weight = Matrix::row_major(&weight[group * transposed.len()..], [outputs, inputs * taps], inputs * taps);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use tensor_core::backend::{Convolution, Window};
 
+#[derive(Clone, Copy)]
 pub(super) struct Geometry {
     pub images: usize,
     pub groups: usize,

@@ -114,14 +114,33 @@ impl Call<'_> {
 
     fn reals<R: Real>(&self, operands: [&[R]; 2], bias: Option<&[R]>, result: &mut [R]) -> Result<()> {
         let (cpu, geometry) = (self.cpu, &self.geometry);
-        match (self.pass, depthwise::suits(geometry)) {
-            (Pass::Forward, true) => depthwise::forward(cpu, geometry, operands, bias, result),
-            (Pass::BackwardInput, true) => depthwise::backward_input(cpu, geometry, operands, result),
-            (Pass::BackwardWeight, true) => depthwise::backward_weight(cpu, geometry, operands, result),
-            (Pass::Forward, false) => direct::forward(cpu, geometry, operands, bias, result),
-            (Pass::BackwardInput, false) => direct::backward_input(cpu, geometry, operands, result),
-            (Pass::BackwardWeight, false) => direct::backward_weight(cpu, geometry, operands, result),
+        let depthwise = depthwise::suits(geometry);
+        let forward = if depthwise { depthwise::forward } else { direct::forward };
+        match self.pass {
+            Pass::Forward => forward(cpu, geometry, operands, bias, result),
+            // Gathering is faster than scattering, unless it means unfolding more channels than the other would fold.
+            Pass::BackwardInput => {
+                match geometry.adjoint().filter(|_| depthwise || geometry.outputs < geometry.inputs.min(32)) {
+                    Some(adjoint) => forward(cpu, &adjoint, [operands[0], &self.flipped(operands[1])?], None, result),
+                    None if depthwise => depthwise::backward_input(cpu, geometry, operands, result),
+                    None => direct::backward_input(cpu, geometry, operands, result),
+                }
+            }
+            Pass::BackwardWeight if depthwise => depthwise::backward_weight(cpu, geometry, operands, result),
+            Pass::BackwardWeight => direct::backward_weight(cpu, geometry, operands, result),
         }
+    }
+
+    /// The weight of [`Geometry::adjoint`].
+    fn flipped<R: Real>(&self, weight: &[R]) -> Result<Pooled<R>> {
+        let (Geometry { inputs, outputs, .. }, taps) = (self.geometry, self.geometry.taps());
+        let mut flipped = self.cpu.scratch(weight.len())?;
+        for (index, filter) in flipped.chunks_mut(taps).enumerate() {
+            let (group, input, output) = (index / outputs / inputs, index / outputs % inputs, index % outputs);
+            filter.copy_from_slice(&weight[((group * outputs + output) * inputs + input) * taps..][..taps]);
+            filter.reverse();
+        }
+        Ok(flipped)
     }
 }
 

@@ -164,6 +164,25 @@ fn direct_convolutions_of_several_blocks_are_right() {
 }
 
 #[test]
+fn depthwise_convolutions_of_several_bands_are_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    let along = |dim: usize| {
+        let mut window = Window { size: [1; 3], stride: [1; 3], dilation: [1; 3], padding: [[0; 2]; 3] };
+        (window.size[dim], window.dilation[dim], window.padding[dim]) = (3, 2, [4, 0]);
+        window
+    };
+    for case in [
+        Case::square([2, 19, 1, 1], [60, 50], 3, 1, [1, 1]),
+        Case::square([1, 9, 1, 1], [120, 90], 5, 2, [2, 2]),
+        Case::square([1, 8, 1, 1], [10, 20], 2, 1, [41, 30]),
+        Case::new([1, 8, 1, 1], [1, 1, 3000], along(2)).unwrap(),
+        Case::new([1, 8, 1, 1], [40, 8, 9], along(0)).unwrap(),
+    ] {
+        case.check(&backends, F32, dice, |_| {});
+    }
+}
+
+#[test]
 fn winograd_is_right_for_any_padding_and_either_shared_operand() {
     let (backends, dice) = (backends(), &mut Dice(0));
     for case in [
