@@ -31,7 +31,7 @@ impl Isa {
             use std::arch::is_x86_feature_detected as has;
             if has!("avx2") && has!("fma") && has!("f16c") {
                 found.push(Isa(Level::Avx2));
-                if has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl") {
+                if cfg!(doubled_avx2) || (has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl")) {
                     found.push(Isa(Level::Avx512));
                 }
             }

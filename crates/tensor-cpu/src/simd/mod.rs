@@ -20,6 +20,7 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
+#[cfg_attr(doubled_avx2, path = "doubled.rs")]
 pub(crate) mod avx512;
 mod element;
 mod isa;

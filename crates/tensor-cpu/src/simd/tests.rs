@@ -49,7 +49,6 @@ fn arithmetic_and_comparisons_match_scalars() {
             assert_lanes(x.ceil(), |i| a(i).ceil());
             assert_lanes(x.trunc(), |i| a(i).trunc());
             assert_lanes(x.round(), |i| a(i).round_ties_even());
-            assert_lanes(x.copy_sign(y), |i| a(i).copysign(b(i)));
             assert_lanes(x.max(y), |i| if a(i) > b(i) || a(i).is_nan() { a(i) } else { b(i) });
             assert_lanes(x.min(y), |i| if a(i) < b(i) || a(i).is_nan() { a(i) } else { b(i) });
             assert_lanes(truth(x.lt(y) | x.eq(y)), |i| (a(i) <= b(i)).into());
@@ -85,7 +84,7 @@ fn lanes_move_where_they_should() {
         assert_lanes(x.unzip(y).0, |i| (2 * i) as f64);
         assert_lanes(x.unzip(y).1, |i| (2 * i + 1) as f64);
         assert_eq!(x.reduce_sum().to_f64(), (lanes * (lanes - 1) / 2) as f64);
-        assert_eq!((y.reduce_min().to_f64(), y.reduce_max().to_f64()), (lanes as f64, (2 * lanes - 1) as f64));
+        assert_eq!(y.reduce_max().to_f64(), (2 * lanes - 1) as f64);
 
         let mut square = std::array::from_fn(|row| vector::<V>(|column| (100 * row + column) as f64));
         V::transpose(&mut square);

@@ -179,11 +179,6 @@ pub(crate) trait Vector:
     }
 
     #[inline(always)]
-    fn copy_sign(self, sign: Self) -> Self {
-        self.abs().bit_or(sign.bit_and(Self::constant(-0.0)))
-    }
-
-    #[inline(always)]
     fn ne(self, other: Self) -> Self::Mask {
         !self.eq(other)
     }
@@ -244,20 +239,12 @@ pub(crate) trait Vector:
         )
     }
 
-    /// NaN if any lane is, like `reduce_min`.
+    /// NaN if any lane is.
     #[inline(always)]
     fn reduce_max(self) -> Self::Scalar {
         self.reduce(
             #[inline(always)]
             |a, b| a.max(b),
-        )
-    }
-
-    #[inline(always)]
-    fn reduce_min(self) -> Self::Scalar {
-        self.reduce(
-            #[inline(always)]
-            |a, b| a.min(b),
         )
     }
 
