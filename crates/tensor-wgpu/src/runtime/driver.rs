@@ -4,10 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tensor_core::backend::bail;
 use tensor_core::{Error, ErrorKind, Result};
-use wgpu::ErrorFilter;
+use wgpu::{ErrorFilter, SubmissionIndex};
 
 use crate::Adapter;
 
@@ -66,12 +67,22 @@ impl Driver {
         self.attempt(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
     }
 
-    /// Blocks until everything submitted so far has run.
-    pub fn wait(&self) -> Result<()> {
+    /// Blocks until this submission has run.
+    pub fn wait(&self, submission: &SubmissionIndex) -> Result<()> {
         self.waits.fetch_add(1, Relaxed);
+        self.poll(submission, None).map(drop)
+    }
+
+    pub fn has_run(&self, submission: &SubmissionIndex) -> Result<bool> {
+        self.poll(submission, Some(Duration::ZERO))
+    }
+
+    fn poll(&self, submission: &SubmissionIndex, timeout: Option<Duration>) -> Result<bool> {
+        let wait = wgpu::PollType::Wait { submission_index: Some(submission.clone()), timeout };
         // `wgpu` has no error for a device that is lost during the wait: it panics.
-        match catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::wait_indefinitely()))) {
-            Ok(Ok(_)) => self.check(),
+        match catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))) {
+            Ok(Ok(_)) => self.check().map(|()| true),
+            Ok(Err(wgpu::PollError::Timeout)) if timeout.is_some() => Ok(false),
             Ok(Err(error)) => self.fail(error),
             Err(_) => self.fail("the device was lost"),
         }

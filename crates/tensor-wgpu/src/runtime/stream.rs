@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tensor_core::Result;
 use tensor_core::backend::Site;
-use wgpu::BufferUsages;
+use wgpu::{BufferUsages, SubmissionIndex};
 
 use super::faults::Tickets;
 use super::pipelines::Pipeline;
@@ -18,6 +18,8 @@ use crate::shader::{ARGUMENT_BYTES, ARGUMENTS_SLOT, FAULT_SLOT, FIRST_OPERAND_SL
 
 /// A submission costs as much as tens of launches, but the GPU idles while the first batch gathers.
 const BATCH_LAUNCHES: usize = 32;
+/// A host that never reads is held back once it is this far ahead, or its queued commands would fill the memory.
+const LEAD_BATCHES: u64 = 256;
 /// Every adapter takes a uniform buffer at a multiple of 256 bytes.
 const ARGUMENT_ALIGNMENT_WORDS: usize = 64;
 /// Transfers pass through staging memory in pieces of this size.
@@ -47,6 +49,8 @@ pub struct Stream {
 #[derive(Default)]
 struct Batch {
     submitted: u64,
+    /// The last submission whose number is a multiple of `LEAD_BATCHES`.
+    milestone: Option<SubmissionIndex>,
     launches: Vec<Queued>,
     arguments: Vec<u32>,
     uploaded_bytes: usize,
@@ -139,7 +143,7 @@ impl Stream {
     }
 
     /// Submits the gathered launches, followed by whatever `then` encodes.
-    fn submit(&self, driver: &Driver, batch: &mut Batch, then: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+    fn submit(&self, driver: &Driver, batch: &mut Batch, then: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex> {
         let mut encoder = driver.device.create_command_encoder(&Default::default());
         if !batch.launches.is_empty() {
             driver.queue.write_buffer(&self.arguments, 0, bytemuck::cast_slice(&batch.arguments));
@@ -154,10 +158,14 @@ impl Stream {
         batch.arguments.clear();
         batch.uploaded_bytes = 0;
         batch.submitted += 1;
-        match driver.queue.submit([encoder.finish()]) {
-            Some(_) => driver.check(),
-            None => driver.fail("the device was lost"),
+        let Some(submission) = driver.queue.submit([encoder.finish()]) else { return driver.fail("the device was lost") };
+        if batch.submitted.is_multiple_of(LEAD_BATCHES)
+            && let Some(earlier) = batch.milestone.replace(submission.clone())
+            && !driver.has_run(&earlier)?
+        {
+            driver.wait(&earlier)?;
         }
+        driver.check().map(|()| submission)
     }
 
     pub fn upload(&self, driver: &Driver, bytes: &[u8], target: &Block) -> Result<()> {
@@ -204,8 +212,8 @@ impl Stream {
 
     /// Waits for all work, and leaves any fault for the next read to report.
     pub fn finish(&self, driver: &Driver) -> Result<()> {
-        self.submit(driver, &mut lock(&self.batch), |_| {})?;
-        driver.wait()
+        let submission = self.submit(driver, &mut lock(&self.batch), |_| {})?;
+        driver.wait(&submission)
     }
 
     /// Brings back the fault word and the words that hold `bytes`, in one wait.
@@ -213,21 +221,21 @@ impl Stream {
         let skipped = offset % 4;
         let length = (skipped + bytes.len()).next_multiple_of(4) as u64;
         let staging = driver.create_buffer(4 + length, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-        let tickets = {
+        let (submission, tickets) = {
             let batch = &mut *lock(&self.batch);
-            self.submit(driver, batch, |encoder| {
+            let submission = self.submit(driver, batch, |encoder| {
                 encoder.copy_buffer_to_buffer(&self.fault_word, 0, &staging, 0, 4);
                 encoder.clear_buffer(&self.fault_word, 0, None);
                 if length > 0 {
                     encoder.copy_buffer_to_buffer(source, (offset - skipped) as u64, &staging, 4, length);
                 }
             })?;
-            std::mem::take(&mut batch.tickets)
+            (submission, std::mem::take(&mut batch.tickets))
         };
         // The callback runs on whichever thread polls first.
         let (sender, receiver) = mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
-        driver.wait()?;
+        driver.wait(&submission)?;
         let Ok(Ok(Ok(mapped))) = receiver.recv().map(|outcome| outcome.map(|()| staging.get_mapped_range(..))) else {
             return driver.fail("the device was lost during a read");
         };

@@ -151,3 +151,11 @@ fn a_lost_device_is_an_error() {
         assert!(error.to_string().contains("lost"), "{error}");
     }
 }
+
+#[test]
+fn a_long_run_without_reads_loses_no_launch() {
+    let Some(device) = open() else { return };
+    let program = add_to_output(1.0);
+    let steps = several(|backend, _, outputs| (0..17_000).try_for_each(|_| backend.map(&program, &[], outputs)));
+    assert_eq!(run(&device, &[], &[Data::of(F32, &[0f32])], &steps).unwrap()[0].values(), [17_000.0]);
+}
