@@ -143,7 +143,12 @@ impl Stream {
     }
 
     /// Submits the gathered launches, followed by whatever `then` encodes.
-    fn submit(&self, driver: &Driver, batch: &mut Batch, then: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex> {
+    fn submit(
+        &self,
+        driver: &Driver,
+        batch: &mut Batch,
+        then: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<SubmissionIndex> {
         let mut encoder = driver.device.create_command_encoder(&Default::default());
         if !batch.launches.is_empty() {
             driver.queue.write_buffer(&self.arguments, 0, bytemuck::cast_slice(&batch.arguments));
@@ -158,7 +163,9 @@ impl Stream {
         batch.arguments.clear();
         batch.uploaded_bytes = 0;
         batch.submitted += 1;
-        let Some(submission) = driver.queue.submit([encoder.finish()]) else { return driver.fail("the device was lost") };
+        let Some(submission) = driver.queue.submit([encoder.finish()]) else {
+            return driver.fail("the device was lost");
+        };
         if batch.submitted.is_multiple_of(LEAD_BATCHES)
             && let Some(earlier) = batch.milestone.replace(submission.clone())
             && !driver.has_run(&earlier)?
