@@ -12,6 +12,15 @@ fn each<A: Pod, B: Pod>(source: &[u8], target: &mut [u8], convert: impl Fn(A) ->
     cast_slice_mut(target).iter_mut().zip(cast_slice(source)).for_each(|(to, &from)| *to = convert(from));
 }
 
+/// As [`each`], with a copy for each instruction set: for masks, images and indices.
+#[inline(never)]
+fn common<A: Pod, B: Pod>(isa: Isa, source: &[u8], target: &mut [u8], convert: impl Fn(A) -> B) {
+    let (source, target) = (cast_slice::<_, A>(source), cast_slice_mut::<_, B>(target));
+    dispatch!(isa, S => for (to, &from) in target.iter_mut().zip(source) {
+        *to = convert(from);
+    });
+}
+
 #[inline(never)]
 fn vectors<A: Float<Real = f32>, B: Float<Real = f32>>(isa: Isa, source: &[u8], target: &mut [u8]) {
     let (source, target) = (cast_slice::<_, A>(source), cast_slice_mut::<_, B>(target));
@@ -31,12 +40,12 @@ pub(crate) fn widen(isa: Isa, dtype: DType, source: &[u8], class: Class, target:
     macro_rules! to {
         ($T:ty) => {
             match dtype {
-                Bool | U8 => each(source, target, |x: u8| x as $T),
+                Bool | U8 => common(isa, source, target, |x: u8| x as $T),
                 I8 => each(source, target, |x: i8| x as $T),
                 U16 => each(source, target, |x: u16| x as $T),
                 I16 => each(source, target, |x: i16| x as $T),
                 U32 => each(source, target, |x: u32| x as $T),
-                I32 => each(source, target, |x: i32| x as $T),
+                I32 => common(isa, source, target, |x: i32| x as $T),
                 U64 => each(source, target, |x: u64| x as $T),
                 I64 => each(source, target, |x: i64| x as $T),
                 _ => unreachable!("an integer class never loads a float"),
@@ -62,7 +71,7 @@ pub(crate) fn narrow(isa: Isa, class: Class, source: &[u8], dtype: DType, target
     macro_rules! from {
         ($T:ty) => {
             match dtype {
-                Bool => each(source, target, |x: $T| u8::from(x != 0 as $T)),
+                Bool => common(isa, source, target, |x: $T| u8::from(x != 0 as $T)),
                 U8 | I8 => each(source, target, |x: $T| x as i64 as u8),
                 U16 | I16 => each(source, target, |x: $T| x as i64 as u16),
                 U32 | I32 => each(source, target, |x: $T| x as i64 as u32),

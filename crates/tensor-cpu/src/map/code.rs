@@ -33,6 +33,11 @@ pub(super) enum Op {
     Gt(Register),
     Ge(Register),
     Select(Register, Register),
+    BitsAdd(Register),
+    BitsSub(Register),
+    BitAnd(Register),
+    BitOr(Register),
+    BitXor(Register),
     Neg,
     Abs,
     Sqrt,
@@ -68,6 +73,17 @@ fn select(instruction: Instruction, class: Class, fused: bool, held: Option<Regi
     use BinaryOp::*;
     let single = class == Class::F32;
     Some(match instruction {
+        Binary(op, a, b) if !class.is_float() => (
+            a,
+            match op {
+                Add => Op::BitsAdd(b),
+                Sub => Op::BitsSub(b),
+                BitAnd => Op::BitAnd(b),
+                BitOr => Op::BitOr(b),
+                BitXor => Op::BitXor(b),
+                _ => return None,
+            },
+        ),
         _ if !class.is_float() => return None,
         Binary(op @ (Add | Sub | Mul | Div | Eq | Ne | Lt | Le), a, b) if held == Some(b) => (
             b,

@@ -53,7 +53,7 @@ pub(super) type Execute = unsafe fn(&Tile<'_>) -> bool;
 
 /// Also returns whether the instruction set has a fused multiply-add.
 pub(super) fn for_class(isa: Isa, class: Class) -> (Execute, bool) {
-    // Integers only pass through the accumulator, for which any lanes of their width do.
+    // Integers are the bits of `f64` lanes.
     select_isa!(isa, S => (if class == Class::F32 { singles::<S> } else { doubles::<S> }, S::FUSED))
 }
 
@@ -181,6 +181,11 @@ unsafe fn run<V: Vector>(tile: &Tile<'_>, functions: impl Fn(Function, &mut [V])
                 Op::Gt(a) => update!(|x, a| truth(x.gt(a))),
                 Op::Ge(a) => update!(|x, a| truth(x.ge(a))),
                 Op::Select(a, b) => update!(|x, a, b| V::select(x.eq(V::zero()), b, a)),
+                Op::BitsAdd(a) => update!(|x, a| x.bits_add(a)),
+                Op::BitsSub(a) => update!(|x, a| x.bits_sub(a)),
+                Op::BitAnd(a) => update!(|x, a| x.bit_and(a)),
+                Op::BitOr(a) => update!(|x, a| x.bit_or(a)),
+                Op::BitXor(a) => update!(|x, a| x.bit_xor(a)),
                 Op::Neg => update!(|x| -x),
                 Op::Abs => update!(|x| x.abs()),
                 Op::Sqrt => update!(|x| x.sqrt()),

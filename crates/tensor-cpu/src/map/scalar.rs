@@ -1,4 +1,4 @@
-//! Loops for the instructions that have no vector form: the rarer float functions, and all integer arithmetic.
+//! Loops for the instructions that have no vector form: the rarer float functions, and most integer arithmetic.
 
 use tensor_core::backend::Instruction::{self, Binary, RoundTo, Select, Unary};
 use tensor_core::backend::{BinaryOp, Class, Program, Register, UnaryOp};
@@ -101,8 +101,6 @@ fn integer(instruction: Instruction, operands: &Operands, signed: bool) -> bool 
         Unary(UnaryOp::Abs, _) => operands.each(|[x]: [i64; 1]| if signed { x.wrapping_abs() } else { x }),
         Unary(UnaryOp::Sign, _) => operands.each(|[x]: [i64; 1]| if signed { x.signum() } else { i64::from(x != 0) }),
         Unary(UnaryOp::BitNot, _) => operands.each(|[x]: [i64; 1]| !x),
-        Binary(BinaryOp::Add, ..) => operands.each(|[a, b]: [i64; 2]| a.wrapping_add(b)),
-        Binary(BinaryOp::Sub, ..) => operands.each(|[a, b]: [i64; 2]| a.wrapping_sub(b)),
         Binary(BinaryOp::Mul, ..) => operands.each(|[a, b]: [i64; 2]| a.wrapping_mul(b)),
         Binary(BinaryOp::Max, ..) => operands.each(|[a, b]: [i64; 2]| (a ^ flip).max(b ^ flip) ^ flip),
         Binary(BinaryOp::Min, ..) => operands.each(|[a, b]: [i64; 2]| (a ^ flip).min(b ^ flip) ^ flip),
@@ -110,9 +108,6 @@ fn integer(instruction: Instruction, operands: &Operands, signed: bool) -> bool 
         Binary(BinaryOp::Ne, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a != b)),
         Binary(BinaryOp::Lt, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a ^ flip < b ^ flip)),
         Binary(BinaryOp::Le, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a ^ flip <= b ^ flip)),
-        Binary(BinaryOp::BitAnd, ..) => operands.each(|[a, b]: [i64; 2]| a & b),
-        Binary(BinaryOp::BitOr, ..) => operands.each(|[a, b]: [i64; 2]| a | b),
-        Binary(BinaryOp::BitXor, ..) => operands.each(|[a, b]: [i64; 2]| a ^ b),
         Binary(op, ..) => {
             let function = integer_operator(op, signed);
             operands.each(|[a, b]: [u64; 2]| {
@@ -127,7 +122,7 @@ fn integer(instruction: Instruction, operands: &Operands, signed: bool) -> bool 
             let kept = if dtype.is_signed() { -1 } else { (u64::MAX >> spare) as i64 };
             operands.each(|[x]: [i64; 1]| (x << spare >> spare) & kept);
         }
-        _ => unreachable!("{instruction:?} is not for integers"),
+        _ => unreachable!("{instruction:?} has a vector form, or is not for integers"),
     }
     divided_by_zero
 }
