@@ -159,7 +159,7 @@ pub(super) fn forward<R: Real>(
     let by_columns = geometry.images * geometry.output_plane() > outputs;
     let blocks = Blocks::new::<R>(isa, geometry, 1024, if by_columns { threads } else { 1 });
     let count = groups * blocks.count();
-    let filters = outputs.div_ceil(if count < 4 * threads && count % threads != 0 { threads } else { 1 });
+    let filters = outputs.div_ceil(if count < 4 * threads && !count.is_multiple_of(threads) { threads } else { 1 });
     let filters = filters.next_multiple_of(Tile::ROWS).min(outputs);
     let (filter_blocks, plane, output) = (outputs.div_ceil(filters), geometry.output_plane(), Disjoint::new(output));
     let run = |task: usize| {

@@ -129,8 +129,8 @@ fn any_window_in_any_dimensions_is_right() {
     for _ in 0..600 {
         let (rank, mut size) = (1 + dice.below(3), [1; 3]);
         let mut window = Window { size: [1; 3], stride: [1; 3], dilation: [1; 3], padding: [[0; 2]; 3] };
-        for dim in 3 - rank..3 {
-            size[dim] = 1 + dice.below(if dim == 2 { [300, 40, 9][rank - 1] } else { 7 });
+        for (dim, size) in size.iter_mut().enumerate().skip(3 - rank) {
+            *size = 1 + dice.below(if dim == 2 { [300, 40, 9][rank - 1] } else { 7 });
             (window.size[dim], window.stride[dim]) = (1 + dice.below(4), dice.pick(&[1, 1, 2, 2, 3]));
             (window.dilation[dim], window.padding[dim]) =
                 (dice.pick(&[1, 1, 2]), [dice.pick(&[0, 1, 2, 9]), dice.below(3)]);

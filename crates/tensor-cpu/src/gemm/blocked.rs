@@ -54,6 +54,33 @@ fn cost<T: Float>(tile: Tile, left: Matrix<'_, T>, right: Matrix<'_, T>, dense_o
     multiplying + packing + gathering + storing
 }
 
+/// Makes the blocks smaller until the threads can have about equal shares, and counts them. No bit of the result
+/// depends on this.
+fn share(
+    tile: Tile,
+    threads: usize,
+    [count, m, n]: [usize; 3],
+    [mut rows, mut columns]: [usize; 2],
+) -> ([usize; 2], usize) {
+    let one_more = |length: usize, step: usize, unit: usize| {
+        length.div_ceil(length.div_ceil(step) + 1).next_multiple_of(unit).min(step - unit)
+    };
+    loop {
+        let blocks = count * m.div_ceil(rows) * n.div_ceil(columns);
+        if 12 * blocks >= 11 * blocks.next_multiple_of(threads) {
+            return ([rows, columns], blocks);
+        }
+        // More rows of blocks repeat the packing; more columns of blocks only read the left operand again.
+        if columns > tile.columns && (2 * columns > rows || (columns < n && columns > 96)) {
+            columns = one_more(n, columns, tile.columns);
+        } else if rows > 2 * Tile::ROWS {
+            rows = one_more(m, rows, 2);
+        } else {
+            return ([rows, columns], blocks);
+        }
+    }
+}
+
 struct Plan<R> {
     isa: Isa,
     alpha: R,
@@ -77,25 +104,10 @@ impl<R: Real> Plan<R> {
         let staged = !wide || (batch.output_strides[1] != 1 && n > 1);
         // A left operand that is copied is copied for each block of columns, so those are made wide instead of deep.
         let depth = even_step(k, if wide && batch.left.has_dense_rows() { DEPTH } else { DEPTH / 2 }, 8).min(k);
-        let mut columns = even_step(n, (RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
-        let mut rows = even_step(m, if staged { STAGE_BYTES / size_of::<R>() / columns } else { m }, 2);
-
-        // Cut further until the threads can have equal shares. No bit of the result depends on this.
-        let work = count.saturating_mul(m * n).saturating_mul(k.max(8));
-        let threads = threads.min(work / TASK_WORK).max(1);
-        let blocks = |rows: usize, columns: usize| count * m.div_ceil(rows) * n.div_ceil(columns);
-        while blocks(rows, columns) < 8 * threads && blocks(rows, columns) % threads != 0 {
-            // More rows of blocks repeat the packing; more columns of blocks only read the left operand again.
-            if columns > tile.columns && (2 * columns > rows || n.div_ceil(columns) > 1) {
-                columns =
-                    n.div_ceil(n.div_ceil(columns) + 1).next_multiple_of(tile.columns).min(columns - tile.columns);
-            } else if rows > 2 * Tile::ROWS {
-                rows = m.div_ceil(m.div_ceil(rows) + 1).next_multiple_of(2).min(rows - 2);
-            } else {
-                break;
-            }
-        }
-        let blocks = blocks(rows, columns);
+        let columns = even_step(n, (RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
+        let rows = even_step(m, if staged { STAGE_BYTES / size_of::<R>() / columns } else { m }, 2);
+        let threads = threads.min(count.saturating_mul(m * n).saturating_mul(k.max(8)) / TASK_WORK).max(1);
+        let ([rows, columns], blocks) = share(tile, threads, [count, m, n], [rows, columns]);
         let per_task = if threads == 1 { blocks } else { (blocks / (16 * threads)).max(1) };
 
         // Packing pays when the copy is read often, or lies much closer together than the original.

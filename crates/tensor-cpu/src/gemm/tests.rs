@@ -18,8 +18,9 @@ fn broadcast_operand(cpu: &Cpu, dtype: DType, dims: &[usize], kept: usize, dice:
 /// Draws the layouts, the values and the scaling.
 fn check(backends: &[[Cpu; 2]], dtype: DType, batch: &[usize], [m, k, n]: [usize; 3], dice: &mut Dice) {
     let (cpu, dims) = (&backends[0][0], |last: [usize; 2]| [batch, &last].concat());
-    let left = broadcast_operand(cpu, dtype, &dims([m, k]), batch.len(), dice);
-    let right = broadcast_operand(cpu, dtype, &dims([k, n]), batch.len(), dice);
+    let kept = batch.len() + dice.pick(&[0, 0, 0, 0, 0, 2]);
+    let left = broadcast_operand(cpu, dtype, &dims([m, k]), kept, dice);
+    let right = broadcast_operand(cpu, dtype, &dims([k, n]), kept, dice);
     let bias = (dice.below(2) == 0).then(|| broadcast_operand(cpu, dtype, &dims([m, n]), usize::MAX, dice));
     let previous = Operand::random(cpu, dtype, dice.layout(&dims([m, n]), false), dice);
     let (alpha, beta) = (dice.pick(&[1.0, 1.0, -3.0]), dice.pick(&[0.0, 0.0, 1.0, 2.0]));

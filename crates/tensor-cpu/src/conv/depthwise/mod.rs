@@ -51,6 +51,9 @@ impl Planes {
     }
 }
 
+/// Computes the pixels of a result from those of three sources.
+type Kernel<'a, R> = &'a (dyn Fn([&[R]; 3], &mut [R]) + Sync);
+
 struct Plan<'a> {
     cpu: &'a Cpu,
     geometry: &'a Geometry,
@@ -103,7 +106,7 @@ impl<'a> Plan<'a> {
         &self,
         sources: [(&[R], Planes); 3],
         (result, planes): (&mut [R], Planes),
-        kernel: &(dyn Fn([&[R]; 3], &mut [R]) + Sync),
+        kernel: Kernel<'_, R>,
     ) -> Result<()> {
         let (&Plan { cpu, width, bands, .. }, result) = (self, Disjoint::new(result));
         let per_image = self.geometry.groups.div_ceil(width) * bands;

@@ -105,23 +105,24 @@ impl Job<'_> {
             for channel in (0..width).step_by(S::F32::LANES) {
                 let source = source.wrapping_add(square * from.step + channel);
                 let target = target.wrapping_add(square * to.step + channel);
-                let mut halfway = [[zero; FROM]; TO];
-                for column in 0..FROM {
+                let mut halfway = [[zero; TO]; FROM];
+                for (column, mapped) in halfway.iter_mut().enumerate() {
                     let mut line = [zero; FROM];
                     for (row, value) in line.iter_mut().enumerate() {
                         // SAFETY: a vector of channels of one of the squares.
                         *value = unsafe { Vector::read(source.add(from.offsets[row * FROM + column])) };
                     }
-                    for (row, value) in M::apply(line).into_iter().enumerate() {
-                        halfway[row][column] = value;
-                    }
+                    *mapped = M::apply(line);
                 }
                 let addend = match bias {
                     Some(bias) if TO < SIDE => Vector::load_partial(&bias[channel.min(bias.len())..]),
                     _ => zero,
                 };
-                for (row, line) in halfway.into_iter().enumerate() {
-                    let mut total = zero;
+                for row in 0..TO {
+                    let (mut line, mut total) = ([zero; FROM], zero);
+                    for (value, mapped) in line.iter_mut().zip(&halfway) {
+                        *value = mapped[row];
+                    }
                     for (column, mut value) in M::apply(line).into_iter().enumerate() {
                         if TO < SIDE {
                             total = if column == 0 { value } else { total + value };
