@@ -16,7 +16,7 @@ pub(crate) const RIGHT_BYTES: usize = 192 << 10;
 /// The most that a task keeps of an output which the tile kernel cannot write in place.
 const STAGE_BYTES: usize = 256 << 10;
 /// The rows of the left operand that are copied at a time, if it must be.
-const COPIED_ROWS: usize = 8 * Tile::ROWS;
+const COPIED_ROWS: usize = 16 * Tile::ROWS;
 /// The most tasks that share the depth of one product.
 const DEEP_SHARES: usize = 32;
 /// The fewest multiplications that pay for a task.

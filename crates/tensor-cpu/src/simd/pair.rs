@@ -9,7 +9,7 @@ use super::{Mask, Vector};
 /// It may have more than [`super::MAX_LANES`] lanes, so only operations on each lane by itself apply, and whole loads
 /// and stores.
 #[derive(Clone, Copy)]
-pub(crate) struct Pair<V>(V, V);
+pub(crate) struct Pair<V>(pub(super) V, pub(super) V);
 
 /// Defines methods that do the same to both halves of their operands.
 macro_rules! both {
