@@ -81,10 +81,14 @@ fn products_of_several_blocks_are_right() {
 #[test]
 fn thin_products_of_several_blocks_are_right() {
     let (backends, dice) = (backends(), &mut Dice(0));
-    for sizes in [[1, 700, 300], [3, 4200, 35], [4, 40, 4200], [300, 700, 1], [1, 9000, 1]] {
+    for sizes in [[1, 700, 300], [3, 4200, 35], [4, 40, 4200], [300, 700, 1]] {
         for dtype in [F32, F32, F32, F64, F16, BF16] {
             check(&backends, dtype, dice.pick(&[&[][..], &[2]]), sizes, dice);
         }
+    }
+    // Errors are measured against the largest result, and a lone sum may cancel to far less than its terms.
+    for dtype in [F32, F32, F32, F64, F16, BF16] {
+        check(&backends, dtype, &[3, 3], [1, 9000, 1], dice);
     }
 }
 
