@@ -246,6 +246,13 @@ Result cuModuleGetFunction(Function** function, Module* module, const char* name
     if (kernel == kernels().end() || module->ptx.find(".entry " + kernel->first + "(") == std::string::npos) {
         return NOT_FOUND;
     }
+    // NVRTC must lay a struct of arguments out as the host compiler does, or the launches here would prove nothing.
+    std::string declaration = kernel->first + "_param_0[";
+    size_t found = module->ptx.find(declaration);
+    size_t size = kernel->second.parameter_sizes[0];
+    if (found != std::string::npos && atol(&module->ptx[found + declaration.size()]) != size) {
+        fail("a parameter has another size in the PTX: run `cargo xtask build-kernels`");
+    }
     *function = &module->functions.emplace(name, Function{&kernel->second, module->device}).first->second;
     return SUCCESS;
 }

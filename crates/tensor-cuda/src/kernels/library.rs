@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use bytemuck::NoUninit;
 use flate2::read::GzDecoder;
-use tensor_core::{DType, Result};
+use tensor_core::{DType, ErrorKind, Result};
 
 use crate::driver::{Function, Gpu, LoadedModule};
 use crate::{Cuda, LaunchConfig, lock};
@@ -89,6 +89,14 @@ impl Library {
 
 impl Cuda {
     pub(super) fn launch(&self, name: KernelName, config: LaunchConfig, arguments: &impl NoUninit) -> Result<()> {
-        self.gpu.library.function(self.gpu, name)?.launch_built_in(&self.stream, &config, arguments)
+        let attempt = || self.gpu.library.function(self.gpu, name)?.launch_built_in(&self.stream, &config, arguments);
+        match attempt() {
+            // A kernel's code and stack need device memory too, which the cache may be holding.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.allocator.release();
+                attempt()
+            }
+            outcome => outcome,
+        }
     }
 }
