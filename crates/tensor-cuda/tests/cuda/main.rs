@@ -6,6 +6,7 @@ mod allocators;
 mod elementwise;
 mod fused;
 mod indexing;
+mod opcodes;
 mod oracle;
 mod products;
 mod reductions;

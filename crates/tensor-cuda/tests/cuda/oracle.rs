@@ -70,7 +70,7 @@ impl Operand {
     }
 
     /// Floats may differ by a few roundings of the value, or of a typical one: the terms of a sum are that large.
-    fn assert_matches(&self, want: &Operand, label: &str) {
+    pub fn assert_matches(&self, want: &Operand, label: &str) {
         let tolerance = match self.dtype {
             DType::F16 => 2e-3,
             DType::BF16 => 1.6e-2,
