@@ -1,0 +1,68 @@
+//! `cargo xtask gpu-bundle`: one folder with all that it takes to test and time the CUDA backend on another machine.
+
+use std::error::Error;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+const MAX_BYTES: u64 = 50 << 20;
+
+/// Each program of the bundle, and the arguments with which cargo builds it.
+const PROGRAMS: [(&str, &[&str]); 3] = [
+    ("cuda-tests", &["test", "--no-run", "--package", "tensor-cuda", "--test", "cuda"]),
+    ("suite", &["test", "--no-run", "--manifest-path", "tests/Cargo.toml", "--test", "suite"]),
+    ("xtask", &["build", "--package", "xtask"]),
+];
+
+pub fn run(root: &Path, corpus: &Path) -> Result<(), Box<dyn Error>> {
+    let bundle = root.join("target/gpu-bundle");
+    if bundle.exists() {
+        fs::remove_dir_all(&bundle)?;
+    }
+    let mut bytes = copy_files(corpus, &["jsonl", "safetensors"], &bundle.join("ops"))?;
+    bytes += copy_files(&root.join("benches"), &["py"], &bundle.join("benches"))?;
+    bytes += fs::copy(root.join("xtask/gpu-bundle.sh"), bundle.join("run.sh"))?;
+    for (name, arguments) in PROGRAMS {
+        let target = bundle.join(name);
+        output_of(Command::new("strip").arg(build(root, arguments)?).arg("-o").arg(&target))?;
+        bytes += fs::metadata(target)?.len();
+    }
+    if bytes > MAX_BYTES {
+        return Err(format!("the bundle takes {bytes} bytes, more than {MAX_BYTES}").into());
+    }
+    eprintln!("copy {} ({} MiB) to a GPU host, and run its run.sh", bundle.display(), bytes.div_ceil(1 << 20));
+    Ok(())
+}
+
+/// Returns the bytes copied.
+fn copy_files(source: &Path, extensions: &[&str], target: &Path) -> Result<u64, Box<dyn Error>> {
+    fs::create_dir_all(target)?;
+    let mut bytes = 0;
+    for entry in fs::read_dir(source).map_err(|error| format!("{}: {error}", source.display()))? {
+        let entry = entry?;
+        if extensions.iter().any(|extension| entry.path().extension() == Some(OsStr::new(extension))) {
+            bytes += fs::copy(entry.path(), target.join(entry.file_name()))?;
+        }
+    }
+    if bytes == 0 {
+        return Err(format!("{} holds no .{} files", source.display(), extensions[0]).into());
+    }
+    Ok(bytes)
+}
+
+/// Returns the last executable that cargo reports, which is the one that was asked for.
+fn build(root: &Path, arguments: &[&str]) -> Result<PathBuf, Box<dyn Error>> {
+    let flags = ["--release", "--message-format=json-render-diagnostics"];
+    let output = output_of(Command::new(env!("CARGO")).current_dir(root).args(arguments).args(flags))?;
+    let messages = serde_json::Deserializer::from_slice(&output).into_iter().collect::<Result<Vec<Value>, _>>()?;
+    let executable = messages.iter().rev().find_map(|message| message["executable"].as_str());
+    Ok(executable.ok_or_else(|| format!("`cargo {}` built no program", arguments.join(" ")))?.into())
+}
+
+fn output_of(command: &mut Command) -> Result<Vec<u8>, Box<dyn Error>> {
+    let output = command.stderr(Stdio::inherit()).output().map_err(|error| format!("{command:?}: {error}"))?;
+    if output.status.success() { Ok(output.stdout) } else { Err(format!("{command:?} failed").into()) }
+}

@@ -1,0 +1,41 @@
+//! The repository's commands, run as `cargo xtask`.
+
+mod build_kernels;
+mod gpu_bundle;
+mod nvrtc;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Task {
+    /// Compiles kernels/ to the PTX that tensor-cuda embeds
+    BuildKernels {
+        /// Write nothing, and fail if the PTX is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Packs the tests, the corpus and the benchmark into target/gpu-bundle, for a GPU host without Rust
+    GpuBundle {
+        /// The folder of op cases
+        #[arg(default_value = "../shared/conformance/ops")]
+        corpus: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository");
+    let outcome = match Task::parse() {
+        Task::BuildKernels { check } => build_kernels::run(root, check),
+        Task::GpuBundle { corpus } => gpu_bundle::run(root, &corpus),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
