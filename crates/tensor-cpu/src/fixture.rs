@@ -49,7 +49,8 @@ impl Dice {
         }
         let (mut strides, mut step) = (vec![0; dims.len()], if dense_rows { 1 } else { self.pick(&[1, 1, 1, 1, 2]) });
         for dim in order {
-            strides[dim] = step;
+            // Along a size of 1 any stride is valid.
+            strides[dim] = if dims[dim] == 1 && dim % 2 == 0 { usize::MAX / 2 } else { step };
             step *= dims[dim] + self.pick(&[0, 0, 3]);
         }
         Layout::new(dims, &strides, self.below(3))

@@ -10,8 +10,8 @@ use tensor_core::DType;
 use tensor_core::backend::{Attention, Layout, View, ViewMut};
 
 use crate::Cpu;
-use crate::gemm::{Matrix, MatrixMut, TASK_WORK};
-use crate::memory::{elements, elements_mut};
+use crate::gemm::{Matrix, MatrixMut, TASK_WORK, last_two};
+use crate::memory::elements_mut;
 use crate::simd::{Float, Real};
 use crate::threads::Disjoint;
 
@@ -90,12 +90,7 @@ fn offset(layout: &Layout, head: usize) -> usize {
 
 /// One head of `[batch, heads, rows, columns]`.
 pub(super) fn matrix<T: Pod>(view: View<'_>, head: usize) -> Matrix<'_, T> {
-    let (dims, strides) = (view.dims(), view.layout.strides());
-    Matrix {
-        data: &elements(&view)[offset(view.layout, head)..],
-        shape: [dims[2], dims[3]],
-        strides: [strides[2], strides[3]],
-    }
+    Matrix::of(view).shifted(offset(view.layout, head))
 }
 
 /// A `[batch, heads, rows, columns]` with dense rows, that tasks write.
@@ -113,7 +108,7 @@ impl<'a, T: Pod> Outputs<'a, T> {
     ///
     /// Nothing else may touch these rows of this head while the result lives.
     pub unsafe fn rows(&self, head: usize, rows: Range<usize>) -> MatrixMut<'_, T> {
-        let (stride, shape) = (self.layout.strides()[2], [rows.len(), self.layout.dims()[3]]);
+        let (stride, shape) = (last_two(self.layout).1[0], [rows.len(), self.layout.dims()[3]]);
         // SAFETY: the caller's promise; and an output does not overlap itself.
         unsafe { MatrixMut::part_of(&self.data, offset(self.layout, head) + rows.start * stride, shape, [stride, 1]) }
     }

@@ -174,7 +174,8 @@ fn depthwise_convolutions_of_several_bands_are_right() {
     for case in [
         Case::square([2, 19, 1, 1], [60, 50], 3, 1, [1, 1]),
         Case::square([1, 9, 1, 1], [120, 90], 5, 2, [2, 2]),
-        Case::square([1, 8, 1, 1], [10, 20], 2, 1, [41, 30]),
+        Case::square([1, 8, 1, 1], [20, 20], 2, 1, [41, 30]),
+        Case::square([1, 8, 1, 1], [3, 3], 1, 1 << 20, [25 << 20, 24 << 20]),
         Case::new([1, 8, 1, 1], [1, 1, 3000], along(2)).unwrap(),
         Case::new([1, 8, 1, 1], [40, 8, 9], along(0)).unwrap(),
     ] {

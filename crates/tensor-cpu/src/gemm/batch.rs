@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use tensor_core::Result;
 use tensor_core::backend::{Layout, Product, ViewMut};
 
-use super::{Matrix, MatrixMut};
+use super::{Matrix, MatrixMut, last_two};
 use crate::Cpu;
-use crate::memory::{elements, elements_mut};
+use crate::memory::elements_mut;
 use crate::simd::{Float, Real};
 use crate::threads::Disjoint;
 
@@ -101,17 +101,8 @@ impl<'a, T: Pod + Send + Sync> Iterator for Parts<'a, T> {
     }
 }
 
-fn last_two(values: &[usize]) -> [usize; 2] {
-    *values.last_chunk().expect("the operands of a product are matrices")
-}
-
 impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
     pub fn new(product: Product<'a>, output: &'a mut ViewMut<'_>) -> Self {
-        let matrix = |view| Matrix {
-            data: elements(&view),
-            shape: last_two(view.dims()),
-            strides: last_two(view.layout.strides()),
-        };
         let layout: &Layout = output.layout;
         let axis = |dim: usize| Axis {
             size: layout.dims()[dim],
@@ -121,10 +112,10 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
             output: layout.strides()[dim],
         };
         let mut batch = Batch {
-            left: matrix(product.left),
-            right: matrix(product.right),
-            bias: product.bias.map(matrix),
-            output_strides: last_two(layout.strides()),
+            left: Matrix::of(product.left),
+            right: Matrix::of(product.right),
+            bias: product.bias.map(Matrix::of),
+            output_strides: last_two(layout).1,
             alpha: product.alpha,
             beta: product.beta,
             axes: (0..layout.rank() - 2).map(axis).filter(|axis| axis.size > 1).collect(),

@@ -5,12 +5,26 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use bytemuck::Pod;
+use tensor_core::backend::{Layout, View};
+
+use crate::memory::elements;
 use crate::threads::Disjoint;
 
 /// How many elements a matrix spans, from its first to its last.
 #[inline]
 fn span(shape: [usize; 2], strides: [usize; 2]) -> usize {
     if shape.contains(&0) { 0 } else { (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] + 1 }
+}
+
+/// The shape and strides of the last two dimensions. Where the size is 1 a layout's stride may be anything; here it is 0.
+#[inline]
+pub(crate) fn last_two(layout: &Layout) -> ([usize; 2], [usize; 2]) {
+    let dims = [layout.rank() - 2, layout.rank() - 1];
+    (
+        dims.map(|dim| layout.dims()[dim]),
+        dims.map(|dim| if layout.dims()[dim] == 1 { 0 } else { layout.strides()[dim] }),
+    )
 }
 
 /// Element `[i, j]` is `data[i * strides[0] + j * strides[1]]`.
@@ -25,6 +39,16 @@ impl<'a, T: Copy> Matrix<'a, T> {
     #[inline]
     pub fn row_major(data: &'a [T], shape: [usize; 2], row_stride: usize) -> Self {
         Matrix { data, shape, strides: [row_stride, 1] }
+    }
+
+    /// The first matrix of a view.
+    #[inline]
+    pub fn of(view: View<'a>) -> Self
+    where
+        T: Pod,
+    {
+        let (shape, strides) = last_two(view.layout);
+        Matrix { data: elements(&view), shape, strides }
     }
 
     #[inline]
@@ -79,9 +103,9 @@ impl<'a, T: Copy> Matrix<'a, T> {
 
     /// The same matrix, if `U` is `T`: how generic code finds that elements need no widening.
     #[inline]
-    pub fn cast<U: bytemuck::Pod>(self) -> Option<Matrix<'a, U>>
+    pub fn cast<U: Pod>(self) -> Option<Matrix<'a, U>>
     where
-        T: bytemuck::Pod,
+        T: Pod,
     {
         same_type::<T, U>().then(|| Matrix {
             data: bytemuck::cast_slice(self.data),

@@ -19,7 +19,7 @@ use batch::Batch;
 pub(crate) use blocked::{DEPTH, RIGHT_BYTES, TASK_WORK, padded};
 pub(crate) use convert::{convert, copied, widened};
 use half::{bf16, f16};
-pub(crate) use matrix::{Matrix, MatrixMut, even_step, piece, pieces};
+pub(crate) use matrix::{Matrix, MatrixMut, even_step, last_two, piece, pieces};
 pub(crate) use panels::Panels;
 pub(crate) use stream::{add_rows, add_up, dot_rows};
 use tensor_core::backend::{Product, Products, ViewMut};

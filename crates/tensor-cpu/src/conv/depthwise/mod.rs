@@ -76,13 +76,15 @@ impl<'a> Plan<'a> {
         let (size, reach) = (geometry.output_size[dim], (window.size[dim] - 1) * window.dilation[dim]);
         let (input_row, output_row) = (input.plane / geometry.input_size[dim], output.plane / size);
         // What neighbouring bands both read should be a small part of them.
-        let mut heights = (4 * reach / window.stride[dim]).max(BAND / 4 / output_row).max(1)
-            ..=(BAND / output_row).max(8 * reach).min(size / 2);
+        let least = (4 * reach / window.stride[dim]).max(BAND / 4 / output_row).max(1);
+        let most = (BAND / output_row).max(8 * reach).min(size / 2);
+        let span = |height: usize| (height - 1) * window.stride[dim] + reach + 1;
+        let fits = |&height: &usize| size.is_multiple_of(height) && span(height) <= geometry.input_size[dim];
         if banded
             && output.plane > 2 * BAND
-            && let Some(height) = heights.rfind(|&height| size.is_multiple_of(height))
+            && let Some(height) = (least..=most).rfind(fits)
         {
-            (band.output_size[dim], band.input_size[dim]) = (height, (height - 1) * window.stride[dim] + reach + 1);
+            (band.output_size[dim], band.input_size[dim]) = (height, span(height));
             band.window.padding[dim] = [0; 2];
             let (step, before) = (height * window.stride[dim] * input_row, window.padding[dim][0] * input_row);
             input = Planes { length: band.input_plane(), step, before, ..input };
