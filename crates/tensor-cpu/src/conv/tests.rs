@@ -4,6 +4,7 @@ use tensor_core::DType::{self, *};
 use tensor_core::backend::{Convolution, Layout, Window};
 
 use super::geometry::Geometry;
+use super::winograd;
 use crate::Cpu;
 use crate::fixture::{Dice, Operand, backends};
 
@@ -192,16 +193,25 @@ fn winograd_is_right_for_any_padding_and_either_shared_operand() {
         Case::square([1, 1, 16, 70], [10, 150], 3, 1, [2, 0]),
         Case::square([1, 1, 24, 16], [21, 30], 3, 1, [9, 3]),
         Case::square([11, 1, 16, 16], [60, 52], 3, 1, [1, 1]),
+        Case::square([17, 1, 16, 16], [24, 28], 3, 1, [1, 1]),
     ] {
-        assert!(super::winograd::suits(&case.geometry()));
+        let geometry = &case.geometry();
+        assert!(winograd::suits(geometry));
         case.check(&backends, F32, dice, |_| {});
+        // Had it given up, the results above would have been the direct method's.
+        let [mut x, mut w, mut y] = [case.input, case.weight, case.output].map(|dims| vec![0.5; dims.iter().product()]);
+        for [cpu, _] in &backends {
+            assert!(winograd::forward(cpu, geometry, [&x, &w], None, &mut y).unwrap());
+            assert!(winograd::backward_weight(cpu, geometry, [&x, &vec![0.5; y.len()]], &mut w).unwrap());
+            assert!(winograd::backward_input(cpu, geometry, [&vec![1e-6; y.len()], &w], &mut x).unwrap());
+        }
     }
 }
 
 #[test]
 fn an_infinity_or_nan_does_not_spread_over_its_tile() {
     let case = Case::square([1, 1, 16, 16], [20, 20], 3, 1, [1, 1]);
-    assert!(super::winograd::suits(&case.geometry()));
+    assert!(winograd::suits(&case.geometry()));
     for value in [f64::INFINITY, f64::NAN] {
         case.check(&backends(), F32, &mut Dice(0), |values| values[3 * 400 + 9 * 20 + 6] = value);
     }

@@ -6,27 +6,30 @@
 
 #![allow(unsafe_code)]
 
+mod slab;
 mod tiles;
 mod transform;
+mod weight;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use slab::Slab;
 use tensor_core::Result;
 use tiles::{Planes, Spectrum, Tiling, whole_vectors};
 use transform::{Map, OUTPUT_SIDE, POINTS, Squares, scale, transform};
+pub(super) use weight::backward_weight;
 
 use super::geometry::Geometry;
 use crate::Cpu;
-use crate::gemm::{Matrix, MatrixMut, Panels, Tile, Update, convert, copied, even_step, multiply, piece, pieces};
-use crate::memory::Pooled;
+use crate::gemm::{Matrix, Panels, Tile, Update, copied, even_step, multiply, piece, pieces};
 use crate::threads::Disjoint;
 
 const TAPS: usize = 9;
 /// The channels that are mapped together.
 const CHANNELS: usize = 64;
-/// The most that is kept of the images at the points, for all threads to read.
-const SLAB_BYTES: usize = 4 << 20;
+/// The most that is kept of an operand at the points, for all threads to read.
+const SHARED_BYTES: usize = 4 << 20;
 
 pub(super) fn suits(geometry: &Geometry) -> bool {
     let (&Geometry { images, groups, inputs, outputs, window, .. }, [depth, height, width]) =
@@ -88,7 +91,8 @@ impl Correlation<'_> {
     fn run(&self, result: &mut [f32]) -> Result<bool> {
         let (result, finite) = (Disjoint::new(result), AtomicBool::new(true));
         let tiles = self.images * self.to.size.iter().map(|size| size.div_ceil(OUTPUT_SIDE)).product::<usize>();
-        if tiles > self.to.channels && self.from.channels * self.to.channels * POINTS * size_of::<f32>() <= SLAB_BYTES {
+        if tiles > self.to.channels && self.from.channels * self.to.channels * POINTS * size_of::<f32>() <= SHARED_BYTES
+        {
             self.with_shared_filters(&result, &finite)?;
         } else {
             self.with_shared_images(&result, &finite)?;
@@ -166,7 +170,7 @@ impl Correlation<'_> {
         let (cpu, panel) = (self.cpu, Tile::of::<f32>(self.cpu.isa).columns.max(16));
         let tiling = Tiling::new(self.images, self.to.size, 64);
         let (filter_layout, sum_layout) = (Spectrum::new(cpu, CHANNELS, panel), tiling.spectrum(cpu, panel));
-        for blocks in slabs(cpu, &tiling, self.from.channels) {
+        for blocks in pieces(0..tiling.blocks(), Slab::capacity(cpu, &tiling, self.from.channels)) {
             let images = Slab::new(cpu, &tiling, blocks.clone(), Map::FromInput, self.from, self.source)?;
             cpu.threads.try_for_each(self.to.channels.div_ceil(panel), |index| {
                 let channels = piece(self.to.channels, panel, index);
@@ -198,85 +202,4 @@ impl Correlation<'_> {
         }
         Ok(())
     }
-}
-
-/// The blocks that are mapped at a time, if they have so many channels.
-fn slabs(cpu: &Cpu, tiling: &Tiling, channels: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let block_bytes = tiling.spectrum(cpu, channels).len() * size_of::<f32>();
-    pieces(0..tiling.blocks(), even_step(tiling.blocks(), (SLAB_BYTES / block_bytes).max(2), 1))
-}
-
-/// Some blocks of a tensor at the points, in parts of [`CHANNELS`].
-struct Slab {
-    data: Pooled<f32>,
-    layout: Spectrum,
-    first_block: usize,
-    parts: usize,
-}
-
-impl Slab {
-    fn new(cpu: &Cpu, tiling: &Tiling, blocks: Range<usize>, map: Map, planes: Planes, tensor: &[f32]) -> Result<Slab> {
-        let (layout, parts) = (tiling.spectrum(cpu, planes.channels.min(CHANNELS)), planes.channels.div_ceil(CHANNELS));
-        let mut data = cpu.scratch(blocks.len() * parts * layout.len())?;
-        cpu.threads.try_for_each_chunk(&mut data, layout.len(), |task, target| {
-            let part = (&tiling.block(blocks.start + task / parts), piece(planes.channels, CHANNELS, task % parts));
-            planes.analyse(cpu, map, tensor, part, (target, layout))
-        })?;
-        Ok(Slab { data, layout, first_block: blocks.start, parts })
-    }
-
-    /// The `[tiles, width]` of the part that starts at `channel`.
-    fn at(&self, block: usize, point: usize, tiles: usize, channel: usize, width: usize) -> Matrix<'_, f32> {
-        let part = (block - self.first_block) * self.parts + channel / CHANNELS;
-        self.layout.at(&self.data[part * self.layout.len()..], point, [tiles, width])
-    }
-}
-
-/// At each point, the gradient of the filters is a product over the tiles.
-pub(super) fn backward_weight(
-    cpu: &Cpu,
-    geometry: &Geometry,
-    [input, grad]: [&[f32]; 2],
-    result: &mut [f32],
-) -> Result<bool> {
-    let &Geometry { inputs, outputs, .. } = geometry;
-    let (from, to) =
-        (planes(inputs, geometry.input_size, padding(geometry)), planes(outputs, geometry.output_size, [0; 2]));
-    let (tiling, layout) =
-        (Tiling::new(geometry.images, to.size, 64), Spectrum::new(cpu, inputs.min(CHANNELS), outputs.min(CHANNELS)));
-    let across = outputs.div_ceil(CHANNELS);
-    let place = |part: usize| (piece(inputs, CHANNELS, part / across), piece(outputs, CHANNELS, part % across));
-    let mut sums = cpu.scratch::<f32>(inputs.div_ceil(CHANNELS) * across * layout.len())?;
-    for blocks in slabs(cpu, &tiling, inputs + outputs) {
-        let images = Slab::new(cpu, &tiling, blocks.clone(), Map::FromInput, from, input)?;
-        let grads = Slab::new(cpu, &tiling, blocks.clone(), Map::FromOutput, to, grad)?;
-        cpu.threads.for_each_chunk(&mut sums, layout.point_stride, |task, sums| {
-            let ((channels, filters), point) = (place(task / POINTS), task % POINTS);
-            let width = whole_vectors(cpu, filters.len());
-            for block in blocks.clone() {
-                let tiles = tiling.block(block).tiles();
-                let left = images.at(block, point, tiles, channels.start, channels.len()).transposed();
-                let right = Panels::in_place(cpu.isa, grads.at(block, point, tiles, filters.start, width));
-                let update = Update { alpha: scale(point), ..Update::ASSIGN }.for_part(block == 0);
-                multiply(cpu.isa, left, right, layout.at_mut(sums, 0, [channels.len(), width]), update);
-            }
-        });
-    }
-
-    let (result, finite) = (Disjoint::new(result), AtomicBool::new(true));
-    cpu.threads.try_for_each(sums.len() / layout.len(), |part| {
-        let (channels, filters) = place(part);
-        let (width, shape) = (whole_vectors(cpu, filters.len()), [channels.len() * TAPS, filters.len()]);
-        let (mut taps, squares) = (cpu.scratch::<f32>(shape[0] * width)?, Squares::regular(3, TAPS * width, width));
-        let source = (&sums[part * layout.len()..], &layout.squares());
-        if !transform(cpu.isa, Map::ToFilter, source, (&mut taps, &squares), [channels.len(), width], None) {
-            finite.store(false, Relaxed);
-        }
-        let offset = (filters.start * inputs + channels.start) * TAPS;
-        // SAFETY: no other task has these channels of these filters.
-        let target = unsafe { MatrixMut::part_of(&result, offset, shape, [1, inputs * TAPS]) };
-        convert(cpu.isa, Matrix::row_major(&taps, shape, width), target);
-        Ok(())
-    })?;
-    Ok(finite.into_inner())
 }
