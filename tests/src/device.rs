@@ -1,0 +1,28 @@
+//! The devices that tests can run on.
+
+use std::env;
+
+use tensor_core::{Device, Result};
+
+/// The device called `cpu`, `cuda`, `cuda-emulated` or `wgpu`.
+///
+/// # Errors
+///
+/// If the name is unknown, or this machine has no such device.
+pub fn open_device(name: &str) -> Result<Device> {
+    if name == "cuda-emulated" {
+        cuda_emulator::install()?;
+        return devices::open("cuda");
+    }
+    devices::open(name)
+}
+
+/// The device that `TENSOR_TEST_DEVICE` names, or else the CPU.
+///
+/// # Panics
+///
+/// If it cannot be opened.
+pub fn test_device() -> Device {
+    let name = env::var("TENSOR_TEST_DEVICE").unwrap_or_else(|_| "cpu".into());
+    open_device(&name).unwrap_or_else(|error| panic!("TENSOR_TEST_DEVICE={name}: {error}"))
+}

@@ -1,0 +1,7 @@
+//! What the device-generic tests and `cargo xtask conformance` share.
+
+mod device;
+mod report;
+
+pub use device::{open_device, test_device};
+pub use report::{Report, Verdict};
