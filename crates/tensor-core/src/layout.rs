@@ -1,5 +1,7 @@
 //! Where each element of a tensor lies in its buffer, and the rearrangements that move no data.
 
+#![allow(missing_docs, reason = "only backends see this type, and its accessors need no words")]
+
 use crate::error::{Result, bail, ensure};
 use crate::shape::{PerDim, Shape, check_sizes};
 
@@ -146,6 +148,21 @@ impl Layout {
             strides: order.iter().map(|&dim| self.strides[dim]).collect(),
             offset: self.offset,
         }
+    }
+
+    /// The same shape without gaps, its dimensions in the same order in memory.
+    pub fn compacted(&self) -> Layout {
+        let mut layout = Layout::contiguous(self.dims());
+        if !self.is_contiguous() && !self.may_overlap() {
+            let mut order: PerDim = (0..self.rank()).rev().collect();
+            order.sort_by_key(|&dim| self.strides[dim]);
+            let mut step = 1;
+            for dim in order {
+                layout.strides[dim] = step;
+                step *= self.shape[dim];
+            }
+        }
+        layout
     }
 
     /// Repeats elements along new leading dimensions and along those of size 1.

@@ -1,0 +1,99 @@
+//! Ops that users define, with their own forward and backward.
+
+use super::{Retention, no_grad, record_joint};
+use crate::Tensor;
+use crate::call::{op, user_code};
+use crate::error::{Result, ensure};
+
+/// A function with a gradient of its own. [`apply`] runs one.
+#[doc = example!(
+    "use tensor_core::autograd::{BackwardContext, CustomOp};",
+    "",
+    "/// Rounds, but lets the gradient pass as if it had not.",
+    "struct StraightThrough;",
+    "",
+    "impl CustomOp for StraightThrough {",
+    "    fn forward(&self, inputs: &[Tensor]) -> Result<Tensor> {",
+    "        inputs[0].round()",
+    "    }",
+    "",
+    "    fn backward(&self, context: &BackwardContext) -> Result<Vec<Option<Tensor>>> {",
+    "        Ok(vec![Some(context.grad().clone())])",
+    "    }",
+    "}",
+    "",
+    "let x = Tensor::new([2.6f32], &cpu)?.requires_grad()?;",
+    "let y = autograd::apply(StraightThrough, &[&x])?;",
+    "assert_eq!(y.square()?.backward()?[&x].item::<f32>()?, 6.0);",
+)]
+pub trait CustomOp: Send + Sync + 'static {
+    /// What errors, the history and the profile call it.
+    fn name(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
+
+    /// Computes the result. No history is recorded in here.
+    fn forward(&self, inputs: &[Tensor]) -> Result<Tensor>;
+
+    /// One entry for each input: its gradient, in its shape, or `None` if the context does not need it. Written in
+    /// tensor ops, it can be differentiated again.
+    fn backward(&self, context: &BackwardContext) -> Result<Vec<Option<Tensor>>>;
+}
+
+/// What [`CustomOp::backward`] works from.
+#[derive(Debug)]
+pub struct BackwardContext {
+    inputs: Vec<Tensor>,
+    output: Tensor,
+    grad: Tensor,
+    needed: Vec<bool>,
+}
+
+impl BackwardContext {
+    /// What `forward` was given.
+    pub fn inputs(&self) -> &[Tensor] {
+        &self.inputs
+    }
+
+    /// What `forward` returned.
+    pub fn output(&self) -> &Tensor {
+        &self.output
+    }
+
+    /// The gradient of the output.
+    pub fn grad(&self) -> &Tensor {
+        &self.grad
+    }
+
+    /// Whether this input needs a gradient.
+    pub fn needs_grad(&self, input: usize) -> bool {
+        self.needed.get(input) == Some(&true)
+    }
+}
+
+/// Runs a [`CustomOp`], and records it if an input is tracked.
+#[track_caller]
+pub fn apply(custom: impl CustomOp, inputs: &[impl AsRef<Tensor>]) -> Result<Tensor> {
+    let inputs: Vec<Tensor> = inputs.iter().map(|input| input.as_ref().clone()).collect();
+    op(custom.name(), &inputs[..], || {
+        let output = user_code(|| no_grad(|| custom.forward(&inputs)))?.detach();
+        let (saved_inputs, saved_output) = (inputs.clone(), output.detach());
+        Ok(record_joint(output, &inputs.iter().map(Some).collect::<Vec<_>>(), Retention::Free, move |step| {
+            let (inputs, output) = (saved_inputs.clone(), step.reattach(&saved_output));
+            let context = BackwardContext { inputs, output, grad: step.grad.clone(), needed: step.needed.to_vec() };
+            let gradients = user_code(|| custom.backward(&context))?;
+            let (given, expected) = (gradients.len(), saved_inputs.len());
+            ensure!(given == expected, Autograd, "`backward` returned {given} gradients for {expected} inputs");
+            for (position, input) in saved_inputs.iter().enumerate().filter(|&(position, _)| step.needs(position)) {
+                let shape = gradients[position].as_ref().map(Tensor::shape);
+                ensure!(
+                    shape == Some(input.shape()),
+                    Autograd,
+                    "input {position} needs a gradient of shape {}, but `backward` returned {shape:?}",
+                    input.shape()
+                );
+            }
+            Ok(gradients.into())
+        }))
+    })
+}

@@ -1,0 +1,117 @@
+//! The store that a backward pass returns.
+
+use std::ops::Index;
+
+use indexmap::IndexMap;
+
+use crate::call::op;
+use crate::error::{Result, ensure};
+use crate::{Tensor, TensorId};
+
+/// Gradients by the tensor that they belong to, in the order in which they were completed.
+///
+/// A key is a `&Tensor` or its [`TensorId`]. Indexing with `[]` panics where [`get`](Gradients::get) gives `None`.
+#[doc = example!(
+    "let x = Tensor::new([3.0f32], &cpu)?.requires_grad()?;",
+    "let mut total = x.square()?.backward()?;",
+    "total.accumulate(&x.mul(10.0)?.backward()?)?;",
+    "assert_eq!(total[&x].item::<f32>()?, 16.0);",
+    "",
+    "let clipped = total.remove(&x).expect(\"x is tracked\").clamp(-1.0..=1.0)?;",
+    "total.insert(x.id(), clipped);",
+    "for (id, gradient) in total.iter() {",
+    "    assert_eq!((id, gradient.item::<f32>()?), (x.id(), 1.0));",
+    "}",
+)]
+#[derive(Clone, Debug, Default)]
+pub struct Gradients(IndexMap<TensorId, Tensor>);
+
+impl From<&Tensor> for TensorId {
+    fn from(tensor: &Tensor) -> TensorId {
+        tensor.id()
+    }
+}
+
+impl Gradients {
+    /// An empty store.
+    pub fn new() -> Gradients {
+        Gradients::default()
+    }
+
+    /// `None` if the tensor is no leaf, or the output did not depend on it.
+    pub fn get(&self, key: impl Into<TensorId>) -> Option<&Tensor> {
+        self.0.get(&key.into())
+    }
+
+    /// For changing a gradient in place.
+    pub fn get_mut(&mut self, key: impl Into<TensorId>) -> Option<&mut Tensor> {
+        self.0.get_mut(&key.into())
+    }
+
+    /// Sets a gradient, and returns the one that it replaces.
+    pub fn insert(&mut self, key: impl Into<TensorId>, gradient: Tensor) -> Option<Tensor> {
+        self.0.insert(key.into(), gradient)
+    }
+
+    /// Takes a gradient out.
+    pub fn remove(&mut self, key: impl Into<TensorId>) -> Option<Tensor> {
+        self.0.shift_remove(&key.into())
+    }
+
+    /// The number of gradients.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Every gradient with its key.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (TensorId, &Tensor)> {
+        self.0.iter().map(|(&id, gradient)| (id, gradient))
+    }
+
+    /// Every gradient with its key, for changing in place.
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = (TensorId, &mut Tensor)> {
+        self.0.iter_mut().map(|(&id, gradient)| (id, gradient))
+    }
+
+    /// Adds `other`'s gradients to these, in place: how several small batches make one step.
+    #[track_caller]
+    pub fn accumulate(&mut self, other: &Gradients) -> Result<()> {
+        for (id, gradient) in other.iter() {
+            if let Some(sum) = self.get(id) {
+                op("accumulate", (sum, gradient), || {
+                    ensure!(sum.dims() == gradient.dims(), Shape, "two gradients of one tensor differ in shape");
+                    sum.check_same_kind(gradient)
+                })?;
+            }
+        }
+        op("accumulate", (), || other.iter().try_for_each(|(id, gradient)| self.add_to(id, gradient)))
+    }
+
+    pub(super) fn add_to(&mut self, id: TensorId, gradient: &Tensor) -> Result<()> {
+        match self.get_mut(id) {
+            Some(sum) => sum.add_(gradient)?,
+            None => drop(self.insert(id, gradient.clone())),
+        }
+        Ok(())
+    }
+}
+
+impl<K: Into<TensorId>> Index<K> for Gradients {
+    type Output = Tensor;
+
+    #[track_caller]
+    fn index(&self, key: K) -> &Tensor {
+        self.get(key).expect("the tensor has no gradient: it is no leaf, or the output does not depend on it")
+    }
+}
+
+impl FromIterator<(TensorId, Tensor)> for Gradients {
+    fn from_iter<I: IntoIterator<Item = (TensorId, Tensor)>>(gradients: I) -> Gradients {
+        Gradients(gradients.into_iter().collect())
+    }
+}

@@ -1,0 +1,140 @@
+//! The Rust types that tensors hold, alone and in nested arrays.
+
+use std::fmt::Debug;
+
+use crate::backend::HostMemory;
+use crate::shape::PerDim;
+use crate::{DType, Scalar, bf16, f16};
+
+/// The Rust type of one of the 13 dtypes.
+pub trait Element: sealed::Plain + Copy + Default + Debug + PartialOrd + Into<Scalar> + Send + Sync + 'static {
+    /// Which one.
+    const DTYPE: DType;
+}
+
+/// What [`Tensor::new`](crate::Tensor::new) takes: an element, or arrays, slices and `Vec`s of them to any depth.
+pub trait Nested: sealed::Nested {}
+
+impl<T: sealed::Nested + ?Sized> Nested for T {}
+
+pub(crate) mod sealed {
+    use super::{Element, HostMemory, PerDim};
+
+    pub trait Plain: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
+        fn into_memory(values: Vec<Self>) -> Box<dyn HostMemory>;
+    }
+
+    pub trait Nested {
+        type Element: Element;
+
+        /// Appends the sizes along the first item of each level. Under an empty list there is no such item.
+        fn measure(first: Option<&Self>, sizes: &mut PerDim);
+
+        /// Appends the elements, and returns whether every list has the measured size.
+        fn flatten(&self, sizes: &[usize], elements: &mut Vec<Self::Element>) -> bool;
+    }
+}
+
+struct Owned<T>(Vec<T>);
+
+impl<T: bytemuck::Pod + Send + Sync> HostMemory for Owned<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        Some(bytemuck::cast_slice_mut(&mut self.0))
+    }
+}
+
+macro_rules! elements {
+    ($($T:ty: $dtype:ident, $values:ident => $plain:expr;)+) => {$(
+        impl Element for $T {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        impl sealed::Plain for $T {
+            fn into_memory($values: Vec<$T>) -> Box<dyn HostMemory> {
+                Box::new(Owned($plain))
+            }
+        }
+
+        impl sealed::Nested for $T {
+            type Element = $T;
+
+            fn measure(_: Option<&$T>, _: &mut PerDim) {}
+
+            #[inline]
+            fn flatten(&self, _: &[usize], elements: &mut Vec<$T>) -> bool {
+                elements.push(*self);
+                true
+            }
+        }
+    )+};
+}
+
+elements! {
+    bool: Bool, values => bytemuck::allocation::cast_vec::<bool, u8>(values);
+    u8: U8, values => values;
+    i8: I8, values => values;
+    u16: U16, values => values;
+    i16: I16, values => values;
+    u32: U32, values => values;
+    i32: I32, values => values;
+    u64: U64, values => values;
+    i64: I64, values => values;
+    f16: F16, values => values;
+    bf16: BF16, values => values;
+    f32: F32, values => values;
+    f64: F64, values => values;
+}
+
+impl<T: sealed::Nested> sealed::Nested for [T] {
+    type Element = T::Element;
+
+    fn measure(first: Option<&[T]>, sizes: &mut PerDim) {
+        sizes.push(first.map_or(0, <[T]>::len));
+        T::measure(first.and_then(<[T]>::first), sizes);
+    }
+
+    fn flatten(&self, sizes: &[usize], elements: &mut Vec<T::Element>) -> bool {
+        self.len() == sizes[0] && self.iter().all(|item| item.flatten(&sizes[1..], elements))
+    }
+}
+
+impl<T: sealed::Nested, const N: usize> sealed::Nested for [T; N] {
+    type Element = T::Element;
+
+    fn measure(first: Option<&[T; N]>, sizes: &mut PerDim) {
+        sizes.push(N);
+        T::measure(first.and_then(|items| items.first()), sizes);
+    }
+
+    fn flatten(&self, sizes: &[usize], elements: &mut Vec<T::Element>) -> bool {
+        self[..].flatten(sizes, elements)
+    }
+}
+
+impl<T: sealed::Nested> sealed::Nested for Vec<T> {
+    type Element = T::Element;
+
+    fn measure(first: Option<&Vec<T>>, sizes: &mut PerDim) {
+        <[T]>::measure(first.map(Vec::as_slice), sizes);
+    }
+
+    fn flatten(&self, sizes: &[usize], elements: &mut Vec<T::Element>) -> bool {
+        self[..].flatten(sizes, elements)
+    }
+}
+
+impl<T: sealed::Nested + ?Sized> sealed::Nested for &T {
+    type Element = T::Element;
+
+    fn measure(first: Option<&&T>, sizes: &mut PerDim) {
+        T::measure(first.copied(), sizes);
+    }
+
+    fn flatten(&self, sizes: &[usize], elements: &mut Vec<T::Element>) -> bool {
+        (**self).flatten(sizes, elements)
+    }
+}

@@ -1,0 +1,235 @@
+//! Automatic fusion: a large elementwise result stays a recipe until something needs its elements.
+//!
+//! Whatever consumes a pending result elementwise (another op, a reduction, a write) inlines its recipe, and so reads
+//! the recipe's inputs instead. A result that is inlined for the second time, and that something else still refers
+//! to, is stored on the way, so no element is computed more than about twice.
+
+mod plan;
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use plan::Plan;
+use smallvec::SmallVec;
+
+use crate::backend::{Buffer, Class, Layout, Program, ReduceOp, Site, View, ViewMut};
+use crate::call::{self, Call};
+use crate::error::{Result, bail};
+use crate::shape::check_sizes;
+use crate::storage::Storage;
+use crate::value::{Fresh, Value, check_supported};
+use crate::{DType, Device, Shape};
+
+/// Below this many elements the bookkeeping costs more than a pass over cached memory.
+const MIN_ELEMENTS: usize = 4096;
+const MAX_INSTRUCTIONS: usize = 64;
+/// Inputs and outputs together: the fewest buffers that any GPU lets a kernel have.
+const MAX_OPERANDS: usize = 8;
+/// A recipe keeps its inputs alive, so none may be a small view of a buffer more than this many times the result.
+const MAX_PINNED_RATIO: usize = 8;
+
+static ENABLED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TENSOR_FUSION").is_none_or(|value| value != "0"));
+
+thread_local! {
+    static SUSPENDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `body` with every op on this thread computed at once, as `TENSOR_FUSION=0` does for the whole process.
+pub fn without_fusion<T>(body: impl FnOnce() -> T) -> T {
+    crate::scope::with_cell(&SUSPENDED, true, body)
+}
+
+/// The state of a storage whose elements were not computed at the call.
+pub(crate) struct Deferred {
+    pub result: OnceLock<Box<dyn Buffer>>,
+    /// Dropped once there is a result, which frees the inputs.
+    recipe: Mutex<Option<Arc<Recipe>>>,
+    /// Held by a thread that may have spent the recipe and not yet stored the result.
+    evaluating: Mutex<()>,
+    inlined_before: AtomicBool,
+}
+
+struct Recipe {
+    program: Program,
+    /// Broadcast to `shape`.
+    inputs: SmallVec<[Value; 2]>,
+    shape: Shape,
+    dtype: DType,
+    site: Site,
+    backward: bool,
+    /// An upper bound on the program with everything inlined.
+    extent: Extent,
+}
+
+#[derive(Clone, Copy)]
+struct Extent {
+    instructions: usize,
+    operands: usize,
+}
+
+impl Extent {
+    fn fits(self) -> bool {
+        self.instructions <= MAX_INSTRUCTIONS && self.operands <= MAX_OPERANDS
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Storage {
+    fn recipe(&self) -> Option<Arc<Recipe>> {
+        lock(&self.pending()?.recipe).clone()
+    }
+
+    /// Another thread may have been quicker, with the same bits.
+    fn fulfil(&self, buffer: Box<dyn Buffer>, counted: bool) {
+        let (bytes, tally) = (buffer.byte_len(), self.device.tally());
+        if !counted {
+            tally.allocated(bytes);
+        }
+        match self.pending().filter(|deferred| deferred.result.set(buffer).is_ok()) {
+            Some(deferred) => *lock(&deferred.recipe) = None,
+            None => tally.freed(bytes),
+        }
+    }
+}
+
+impl Value {
+    /// Its recipe, if a program of `class` can compute it in passing with the bits that it would load.
+    fn inlinable(&self, class: Class) -> Option<Arc<Recipe>> {
+        self.storage.recipe().filter(|recipe| {
+            recipe.program.class == class
+                && (recipe.dtype == DType::Bool || recipe.dtype.is_float() == class.is_float())
+                && recipe.shape == *self.layout.shape()
+                && self.layout.is_contiguous()
+        })
+    }
+}
+
+fn broadcast(inputs: &[&Value], dims: &[usize]) -> Result<SmallVec<[Value; 2]>> {
+    inputs.iter().map(|input| Ok(input.with_layout(input.layout.broadcast_to(dims)?))).collect()
+}
+
+/// The one result of `program` on inputs that broadcast to `dims`, deferred if that may pay.
+#[inline]
+pub(crate) fn map(program: Program, inputs: &[&Value], dims: &Shape, dtype: DType, device: &Device) -> Result<Value> {
+    let numel = dims.numel();
+    if numel >= MIN_ELEMENTS && *ENABLED && !SUSPENDED.get() && !program.can_fail() {
+        let pins_little = |input: &&Value| {
+            let bytes = input.storage.ready().map_or(0, Buffer::byte_len);
+            bytes / input.dtype.size() / MAX_PINNED_RATIO <= numel
+        };
+        if inputs.iter().all(pins_little) {
+            return defer(program, inputs, dims, dtype, device);
+        }
+    }
+    let mut output = Fresh::new(dims, dtype, device)?;
+    map_into(&program, inputs, &mut [output.view_mut()], device)?;
+    Ok(output.into_value())
+}
+
+fn defer(program: Program, inputs: &[&Value], dims: &Shape, dtype: DType, device: &Device) -> Result<Value> {
+    check_sizes(dims)?;
+    check_supported(dtype, device)?;
+    let inputs = broadcast(inputs, dims)?;
+    let mut extent = Extent { instructions: program.instructions.len(), operands: inputs.len() + 1 };
+    for input in &inputs {
+        match input.inlinable(program.class) {
+            Some(recipe) => {
+                extent.instructions += recipe.extent.instructions;
+                extent.operands += recipe.extent.operands.saturating_sub(2);
+            }
+            // Now rather than later, so that evaluation never recurses beyond one region.
+            None => drop(input.storage.buffer()?),
+        }
+    }
+    if !extent.fits() {
+        extent = Plan::fitted(&program, &inputs, false)?.extent();
+    }
+    let (site, backward) = (Site::current(), call::is_backward());
+    let recipe = Recipe { program, inputs, shape: dims.clone(), dtype, site, backward, extent };
+    let deferred = Deferred {
+        result: OnceLock::new(),
+        recipe: Mutex::new(Some(Arc::new(recipe))),
+        evaluating: Mutex::new(()),
+        inlined_before: AtomicBool::new(false),
+    };
+    Ok(Value { storage: Storage::deferred(deferred, device), layout: Layout::contiguous(dims), dtype })
+}
+
+/// Runs `program` now, on inputs that broadcast to the shape of the outputs.
+#[inline]
+pub(crate) fn map_into(
+    program: &Program,
+    inputs: &[&Value],
+    outputs: &mut [ViewMut<'_>],
+    device: &Device,
+) -> Result<()> {
+    let dims = outputs[0].dims();
+    if dims.contains(&0) {
+        return Ok(());
+    }
+    if inputs.iter().all(|input| input.storage.pending().is_none() && input.layout.dims() == dims) {
+        let mut views = SmallVec::<[View<'_>; 4]>::new();
+        for input in inputs {
+            views.push(input.view()?);
+        }
+        return device.launch("map", |backend| backend.map(program, &views, outputs));
+    }
+    Plan::fitted(program, &broadcast(inputs, dims)?, true)?.map(outputs, device)
+}
+
+/// Reduces `input`, computing it in `class` on the way if it is pending.
+pub(crate) fn reduce(op: ReduceOp, input: &Value, class: Class, dims: u64, output: ViewMut<'_>) -> Result<()> {
+    Plan::fitted_for_reduction(input, class)?.reduce(op, dims, output, input.device())
+}
+
+/// Computes and stores a pending result.
+pub(crate) fn evaluate(storage: &Arc<Storage>) -> Result<()> {
+    let Some(deferred) = storage.pending() else { return Ok(()) };
+    let _evaluating = lock(&deferred.evaluating);
+    let Some(recipe) = storage.recipe() else {
+        if storage.ready().is_none() {
+            bail!(Device, "the elements were lost when the device failed to compute them");
+        }
+        return Ok(());
+    };
+    let (site, device) = (recipe.site, &storage.device);
+    let _call = Call::resume(site, recipe.backward);
+    let run = || {
+        let mut plan = Plan::fitted(&recipe.program, &recipe.inputs, true)?;
+        let mut output = Fresh::new(&recipe.shape, recipe.dtype, device)?;
+        plan.prepare(device)?;
+        // Only a device's failure can stop it now, so the recipe can go, and with it perhaps the last use of an input.
+        let dtype = recipe.dtype;
+        drop(recipe);
+        *lock(&deferred.recipe) = None;
+        let donated = plan.take_spent_input(dtype, output.buffer.byte_len()).map(|buffer| output.buffer = buffer);
+        let launched = plan.map(&mut [output.view_mut()], device);
+        match (&launched, donated) {
+            (Ok(()), _) => storage.fulfil(output.buffer, donated.is_some()),
+            (Err(_), Some(())) => device.tally().freed(output.buffer.byte_len()),
+            (Err(_), None) => {}
+        }
+        launched
+    };
+    run().map_err(|error| site.blame(error))
+}
+
+/// Computes all of `values`, in shared passes where they have one shape. Gradients often share most of their work.
+pub(crate) fn evaluate_together(values: &[&Value]) -> Result<()> {
+    let pending: Vec<_> = values.iter().copied().filter(|value| value.storage.pending().is_some()).collect();
+    for (position, value) in pending.iter().enumerate() {
+        let neighbours = &pending[position..pending.len().min(position + MAX_OPERANDS / 2)];
+        if let Some(recipe) = value.storage.recipe()
+            && let Some(plan) = (2..=neighbours.len()).rev().find_map(|count| Plan::joint(&neighbours[..count]))
+        {
+            let _call = Call::resume(recipe.site, recipe.backward);
+            plan.map(&mut [], value.device()).map_err(|error| recipe.site.blame(error))?;
+        }
+        value.storage.buffer()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! The methods of `Tensor`, one file for each family, each with its checks and its derivative.
+
+mod access;
+mod activation;
+mod attention;
+mod binary;
+mod compare;
+mod conv;
+mod convert;
+mod create;
+mod data_layout;
+mod diagonal;
+mod einsum;
+mod in_place;
+mod index;
+mod index_write;
+#[cfg(any(feature = "ndarray", feature = "rayon"))]
+mod interop;
+mod interpolate;
+mod join;
+mod matmul;
+mod norm;
+mod operators;
+mod pad;
+mod part;
+mod pool;
+mod reduce;
+mod repeat;
+mod rotary;
+mod scan;
+mod select;
+mod softmax;
+mod sort;
+mod statistics;
+mod unary;
+mod view;
+mod window;
+
+pub use attention::AttentionOptions;
+pub use compare::Tolerance;
+pub use conv::ConvOptions;
+pub(crate) use create::host_vec;
+pub use create::{from_host_memory, from_reader};
+pub use data_layout::DataLayout;
+pub use in_place::SliceMut;
+pub use index_write::{Clip, Indices};
+pub use interpolate::InterpolateMode;
+pub use pad::PadMode;
+pub use pool::PoolOptions;
+pub use rotary::RotaryOptions;
+pub use select::Bounds;
+pub use softmax::class_losses;
+pub use sort::QuantileMethod;

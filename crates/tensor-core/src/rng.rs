@@ -1,0 +1,338 @@
+//! Random numbers, from a counter-based generator that gives one stream on every device and thread count.
+
+use std::ops::Range;
+
+use crate::args::resolve_shape;
+use crate::autograd::replayable;
+use crate::backend::{Class, Distribution, Draw};
+use crate::call::op;
+use crate::error::{Result, bail, ensure};
+use crate::ops::host_vec;
+use crate::pointwise::{Signature, pointwise};
+use crate::value::Fresh;
+use crate::{DType, Device, Ints, Scalar, StateDict, Tensor};
+
+/// A stream of random numbers (Philox 4x32-10). There is no global one: whatever is random takes an `Rng`.
+#[doc = example!(
+    "let (first, second) = (Rng::new(7).normal([3], DType::F32, &cpu)?, Rng::new(7).normal([3], DType::F32, &cpu)?);",
+    "assert!(first.equal(&second)?);",
+)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rng(Draw);
+
+/// A draw's words, read on the host.
+struct Words(Draw, u64);
+
+impl Words {
+    fn next(&mut self) -> u64 {
+        let (block, half) = (self.0.block(self.1 / 2), (self.1 % 2 * 2) as usize);
+        self.1 += 1;
+        u64::from(block[half]) | u64::from(block[half + 1]) << 32
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        ((u128::from(self.next()) * bound as u128) >> 64) as usize
+    }
+
+    /// In `(0, 1]`.
+    fn fraction(&mut self) -> f64 {
+        ((self.next() >> 11) + 1) as f64 / (1u64 << 53) as f64
+    }
+}
+
+impl Rng {
+    /// The stream of this seed.
+    pub fn new(seed: u64) -> Rng {
+        Rng(Draw { seed, stream: 0, first_block: 0 })
+    }
+
+    /// The same position in another of the seed's independent streams: one for each rank or epoch, say.
+    #[must_use]
+    pub fn with_stream(self, stream: u64) -> Rng {
+        Rng(Draw { stream, ..self.0 })
+    }
+
+    /// An independent generator, seeded from this one.
+    #[must_use]
+    pub fn fork(&mut self) -> Rng {
+        Rng::new(self.next_u64())
+    }
+
+    /// 64 random bits, on the host.
+    pub fn next_u64(&mut self) -> u64 {
+        self.words(1).next()
+    }
+
+    fn take(&mut self, blocks: usize) -> Draw {
+        replayable(|| {
+            let draw = self.0;
+            self.0.first_block = draw.first_block.wrapping_add(blocks as u64);
+            draw
+        })
+    }
+
+    fn words(&mut self, count: usize) -> Words {
+        Words(self.take(count.div_ceil(2)), 0)
+    }
+
+    fn generate(
+        &mut self,
+        distribution: Distribution,
+        shape: impl Ints,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        ensure!(dtype.is_float() || distribution == Distribution::Bits, DType, "expected a float dtype, not {dtype}");
+        let mut output = Fresh::new(&resolve_shape(&shape)?, dtype.widened(), device)?;
+        let draw = self.take(output.buffer.byte_len().div_ceil(16));
+        if !output.is_empty() {
+            device.launch("random", |backend| backend.random(draw, distribution, output.view_mut()))?;
+        }
+        Ok(output.finish())
+    }
+
+    /// Floats spread evenly over `0.0..1.0`.
+    #[doc = example!("assert!(Rng::new(0).uniform([9], DType::F32, &cpu)?.max()?.item::<f32>()? < 1.0);")]
+    #[doc(alias = "rand")]
+    #[track_caller]
+    pub fn uniform(&mut self, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
+        op("uniform", (), || match dtype == dtype.widened() {
+            true => self.generate(Distribution::Uniform, shape, dtype, device),
+            false => self.uniform_in(0.0..1.0, shape, dtype, device),
+        })
+    }
+
+    /// Floats spread evenly over `range`.
+    #[doc = example!("assert!(Rng::new(0).uniform_in(5.0..6.0, [9], DType::F64, &cpu)?.min()?.item::<f64>()? >= 5.0);")]
+    #[track_caller]
+    pub fn uniform_in(&mut self, range: Range<f64>, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
+        op("uniform_in", (), || {
+            let (Range { start, end }, (greatest, _)) = (range, dtype.float_limits());
+            let fits = start <= end
+                && start.abs().max(end.abs()) <= greatest
+                && end - start <= dtype.widened().float_limits().0;
+            ensure!(fits, InvalidArgument, "{start}..{end} is no range of {dtype}");
+            pointwise([&self.generate(Distribution::Uniform, shape, dtype, device)?], dtype, |[fraction]| {
+                // Rounding can reach the end, which the range excludes.
+                let value = (fraction * (end - start) + start).round_to(dtype);
+                value.lt(end).select(value, start)
+            })?
+            .evaluated()
+        })
+    }
+
+    /// Floats from the standard normal distribution.
+    #[doc = example!("assert!(Rng::new(0).normal([9999], DType::F64, &cpu)?.mean(..)?.item::<f64>()?.abs() < 0.05);")]
+    #[doc(alias = "randn")]
+    #[track_caller]
+    pub fn normal(&mut self, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
+        op("normal", (), || self.generate(Distribution::Normal, shape, dtype, device)?.cast(dtype)?.evaluated())
+    }
+
+    /// Floats from the normal distribution with this mean and standard deviation.
+    #[doc = example!("assert!(Rng::new(0).normal_with(9.0, 0.1, [9], DType::F64, &cpu)?.min()?.item::<f64>()? > 8.0);")]
+    #[track_caller]
+    pub fn normal_with(
+        &mut self,
+        mean: f64,
+        deviation: f64,
+        shape: impl Ints,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        op("normal_with", (), || {
+            ensure!(deviation >= 0.0, InvalidArgument, "the deviation {deviation} must not be negative");
+            pointwise([&self.generate(Distribution::Normal, shape, dtype, device)?], dtype, |[z]| z * deviation + mean)?
+                .evaluated()
+        })
+    }
+
+    /// [`uniform`](Rng::uniform) with the shape, dtype and device of `model`.
+    #[doc = example!("assert_eq!(Rng::new(0).uniform_like(&Tensor::new([0.0; 4], &cpu)?)?.dims(), [4]);")]
+    #[track_caller]
+    pub fn uniform_like(&mut self, model: &Tensor) -> Result<Tensor> {
+        op("uniform_like", model, || self.uniform(model.shape(), model.dtype(), model.device()))
+    }
+
+    /// [`normal`](Rng::normal) with the shape, dtype and device of `model`.
+    #[doc = example!("assert_eq!(Rng::new(0).normal_like(&Tensor::new([0.0; 4], &cpu)?)?.dims(), [4]);")]
+    #[track_caller]
+    pub fn normal_like(&mut self, model: &Tensor) -> Result<Tensor> {
+        op("normal_like", model, || self.normal(model.shape(), model.dtype(), model.device()))
+    }
+
+    /// Integers spread evenly over `range`, which `dtype` must hold.
+    #[doc = example!("assert!(Rng::new(0).integers(1..7, [99], DType::U8, &cpu)?.max()?.item::<u8>()? == 6);")]
+    #[doc(alias = "randint")]
+    #[track_caller]
+    pub fn integers(
+        &mut self,
+        range: Range<impl Into<Scalar>>,
+        shape: impl Ints,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let (start, end): (Scalar, Scalar) = (range.start.into(), range.end.into());
+        op("integers", (), || {
+            ensure!(
+                !dtype.is_float() && !start.dtype().is_float(),
+                DType,
+                "expected integer bounds and an integer dtype"
+            );
+            let (least, greatest) = dtype.integer_range();
+            let fits = least <= start.to_i128() && start.to_i128() < end.to_i128() && end.to_i128() - 1 <= greatest;
+            ensure!(fits, InvalidArgument, "{start}..{end} is no range of {dtype}");
+            let count = Scalar::from((end.to_i128() - start.to_i128()) as u64);
+            let bits = self.generate(Distribution::Bits, shape, DType::U64, device)?;
+            pointwise([&bits], Signature { class: Class::U64, result: dtype }, |[bits]| bits.remainder(count) + start)
+        })
+    }
+
+    /// 1 with each of `probabilities` and else 0, in their dtype. It waits for a GPU, to check them.
+    #[doc = example!("assert_eq!(Rng::new(0).bernoulli(&Tensor::new([0.0, 1.0], &cpu)?)?.to_vec::<f64>()?, [0.0, 1.0]);")]
+    #[track_caller]
+    pub fn bernoulli(&mut self, probabilities: &Tensor) -> Result<Tensor> {
+        op("bernoulli", probabilities, || {
+            let p = probabilities.detach();
+            ensure!(
+                p.ge(0)?.logical_and(p.le(1)?)?.all(..)?.item()?,
+                InvalidArgument,
+                "a probability is outside 0..=1"
+            );
+            let fractions = self.generate(Distribution::Uniform, p.shape(), p.dtype(), p.device())?;
+            pointwise([&fractions, &p], p.dtype(), |[fraction, p]| fraction.lt(p))
+        })
+    }
+
+    /// `0..count` in a random order, as `i64`.
+    #[doc = example!("assert_eq!(Rng::new(0).permutation(3, &cpu)?.sort(0, false)?.0.to_vec::<i64>()?, [0, 1, 2]);")]
+    #[doc(alias = "randperm")]
+    #[track_caller]
+    pub fn permutation(&mut self, count: usize, device: &Device) -> Result<Tensor> {
+        op("permutation", (), || {
+            let (mut order, mut words) = (host_vec(count)?, self.words(count));
+            order.extend(0..count as i64);
+            (1..count).rev().for_each(|last| order.swap(last, words.below(last + 1)));
+            Tensor::from_vec(order, count, device)
+        })
+    }
+
+    /// `count` indices into the last dimension of `weights`, each as likely as its weight. It waits for a GPU.
+    #[doc = example!(
+        "let weights = Tensor::new([[0.0, 3.0], [1.0, 0.0]], &cpu)?;",
+        "assert_eq!(Rng::new(0).multinomial(&weights, 2, true)?.to_vec::<i64>()?, [1, 1, 0, 0]);",
+    )]
+    #[track_caller]
+    pub fn multinomial(&mut self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
+        op("multinomial", weights, || {
+            weights.check_float()?;
+            let classes = weights.size(-1)?;
+            ensure!(classes > 0, Shape, "there is nothing to choose from");
+            let shape = resolve_shape(&[&weights.dims()[..weights.rank() - 1], &[count]].concat())?;
+            let all: Vec<f64> = match weights.dtype() {
+                DType::F64 => weights.to_vec()?,
+                _ => weights.detach().widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
+            };
+            let mut chosen = host_vec(shape.numel())?;
+            let mut words = self.words(if replacement { shape.numel() } else { all.len() });
+            for row in all.chunks(classes) {
+                choose(row, count, replacement, &mut words, &mut chosen)?;
+            }
+            Tensor::from_vec(chosen, shape, weights.device())
+        })
+    }
+
+    /// `count` rows of `source`, each equally likely.
+    #[doc = example!("assert_eq!(Rng::new(0).sample_rows(&Tensor::new([[1, 2]; 5], &cpu)?, 3, false)?.dims(), [3, 2]);")]
+    #[track_caller]
+    pub fn sample_rows(&mut self, source: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
+        op("sample_rows", source, || {
+            let (rows, device) = (source.size(0)?, source.device());
+            ensure!(
+                count <= rows || (replacement && rows > 0),
+                InvalidArgument,
+                "there are no {count} rows among {rows}"
+            );
+            let index = match replacement {
+                true => self.integers(0..rows.max(1), count, DType::I64, device)?,
+                false => self.permutation(rows, device)?.narrow(0, 0, count)?,
+            };
+            source.index_select(0, &index)
+        })
+    }
+
+    /// The seed, the stream and the position, as metadata.
+    #[doc = example!(
+        "let (mut rng, mut restored) = (Rng::new(7), Rng::new(0));",
+        "rng.uniform([5], DType::F32, &cpu)?;",
+        "restored.load_state_dict(&rng.state_dict())?;",
+        "assert_eq!(restored.next_u64(), rng.next_u64());",
+    )]
+    pub fn state_dict(&self) -> StateDict {
+        let mut state = StateDict::new();
+        state.set_metadata("seed", self.0.seed);
+        state.set_metadata("stream", self.0.stream);
+        state.set_metadata("position", self.0.first_block);
+        state
+    }
+
+    /// Goes on from where [`state_dict`](Rng::state_dict) was taken.
+    pub fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+        let field = |key| state.parse_metadata(key);
+        self.0 = Draw { seed: field("seed")?, stream: field("stream")?, first_block: field("position")? };
+        Ok(())
+    }
+}
+
+fn choose(weights: &[f64], count: usize, replacement: bool, words: &mut Words, chosen: &mut Vec<i64>) -> Result<()> {
+    if let Some(weight) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(*weight)) {
+        bail!(InvalidArgument, "the weight {weight} is negative or not finite");
+    }
+    let possible = weights.iter().filter(|&&weight| weight > 0.0).count();
+    ensure!(possible >= if replacement { 1 } else { count }, InvalidArgument, "only {possible} weights are above 0");
+    let greatest = weights.iter().copied().fold(0.0, f64::max);
+    if replacement {
+        let mut total = 0.0;
+        let running = |weight: &f64| {
+            total += weight / greatest;
+            total
+        };
+        let sums: Vec<f64> = weights.iter().map(running).collect();
+        for point in (0..count).map(|_| words.fraction() * total) {
+            chosen.push(sums.partition_point(|&sum| sum < point) as i64);
+        }
+    } else {
+        // The classes race with exponential times at their weights' rates (Efraimidis and Spirakis, 2006).
+        let times = weights.iter().map(|weight| -words.fraction().ln() / (weight / greatest));
+        let mut race: Vec<_> = times.zip(0..).filter(|&(_, class)| weights[class as usize] > 0.0).collect();
+        race.sort_by(|a, b| a.0.total_cmp(&b.0));
+        chosen.extend(race[..count].iter().map(|&(_, class): &(f64, i64)| class));
+    }
+    Ok(())
+}
+
+impl Tensor {
+    /// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
+    #[doc = example!(
+        "let dropped = Tensor::ones([99], DType::F32, &cpu)?.dropout(0.5, &mut Rng::new(0))?;",
+        "assert_eq!((dropped.min()?.item::<f32>()?, dropped.max()?.item::<f32>()?), (0.0, 2.0));",
+    )]
+    #[track_caller]
+    pub fn dropout(&self, p: f64, rng: &mut Rng) -> Result<Tensor> {
+        op("dropout", self, || {
+            self.check_float()?;
+            ensure!((0.0..=1.0).contains(&p), InvalidArgument, "the probability {p} is outside 0..=1");
+            if p == 0.0 {
+                return Ok(self.clone());
+            }
+            // The backward pass keeps the mask, which as bool is a quarter of the size.
+            let kept = rng.uniform(self.shape(), DType::F32, self.device())?.ge(p)?.evaluated()?;
+            let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
+            pointwise([self, &kept], self.dtype(), |[x, kept]| x * (kept * scale))
+        })
+    }
+
+    fn evaluated(self) -> Result<Tensor> {
+        self.evaluate().map(|()| self)
+    }
+}

@@ -1,0 +1,86 @@
+//! A buffer that tensors share, or the promise of one.
+
+use std::sync::Arc;
+
+use crate::backend::Buffer;
+use crate::fusion::Deferred;
+use crate::{Device, Result};
+
+pub(crate) struct Storage {
+    pub device: Device,
+    contents: Contents,
+}
+
+enum Contents {
+    Ready(Box<dyn Buffer>),
+    Deferred(Box<Deferred>),
+    /// The buffer went on to another storage, just before this one was dropped.
+    Donated,
+}
+
+impl Storage {
+    #[inline]
+    pub fn new(buffer: Box<dyn Buffer>, device: &Device) -> Arc<Storage> {
+        device.tally().allocated(buffer.byte_len());
+        Arc::new(Storage { device: device.clone(), contents: Contents::Ready(buffer) })
+    }
+
+    pub fn deferred(deferred: Deferred, device: &Device) -> Arc<Storage> {
+        Arc::new(Storage { device: device.clone(), contents: Contents::Deferred(Box::new(deferred)) })
+    }
+
+    #[inline]
+    pub fn ready(&self) -> Option<&dyn Buffer> {
+        match &self.contents {
+            Contents::Ready(buffer) => Some(&**buffer),
+            Contents::Deferred(deferred) => deferred.result.get().map(|buffer| &**buffer),
+            Contents::Donated => None,
+        }
+    }
+
+    #[inline]
+    pub fn pending(&self) -> Option<&Deferred> {
+        match &self.contents {
+            Contents::Deferred(deferred) if deferred.result.get().is_none() => Some(deferred),
+            _ => None,
+        }
+    }
+
+    /// The buffer, computed now if it was deferred.
+    #[inline]
+    pub fn buffer(self: &Arc<Self>) -> Result<&dyn Buffer> {
+        if let Some(buffer) = self.ready() {
+            return Ok(buffer);
+        }
+        crate::fusion::evaluate(self)?;
+        Ok(self.ready().expect("evaluation stores the result"))
+    }
+
+    /// `None` while it is pending.
+    #[inline]
+    pub fn buffer_mut(&mut self) -> Option<&mut dyn Buffer> {
+        match &mut self.contents {
+            Contents::Ready(buffer) => Some(&mut **buffer),
+            Contents::Deferred(deferred) => deferred.result.get_mut().map(|buffer| &mut **buffer as _),
+            Contents::Donated => None,
+        }
+    }
+
+    /// Gives up the buffer, which still counts as live.
+    pub fn donate(mut self) -> Option<Box<dyn Buffer>> {
+        match std::mem::replace(&mut self.contents, Contents::Donated) {
+            Contents::Ready(buffer) => Some(buffer),
+            Contents::Deferred(deferred) => deferred.result.into_inner(),
+            Contents::Donated => None,
+        }
+    }
+}
+
+impl Drop for Storage {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(buffer) = self.ready() {
+            self.device.tally().freed(buffer.byte_len());
+        }
+    }
+}
