@@ -70,7 +70,7 @@ pub use element::{Element, Nested};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use ops::{
-    AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Indices, InterpolateMode, PadMode, PoolOptions,
+    AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, Indices, InterpolateMode, PadMode, PoolOptions,
     QuantileMethod, RotaryOptions, SliceMut, Tolerance,
 };
 pub use rng::Rng;
