@@ -1,0 +1,105 @@
+//! The activation functions, as layers.
+
+use tensor_core::{Result, Tensor};
+
+use crate::{Fill, Init, Layer, Module, Param};
+
+/// An activation without parameters. Each is the [`Tensor`] method of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Module)]
+#[non_exhaustive]
+pub enum Activation {
+    /// The input itself.
+    Identity,
+    /// `max(x, 0)`.
+    Relu,
+    /// ReLU with a ceiling of 6.
+    Relu6,
+    /// ReLU with this ceiling.
+    ClippedRelu(#[module(skip)] f64),
+    /// ReLU with this slope below 0.
+    LeakyRelu(#[module(skip)] f64),
+    /// `x`, or below 0 this factor times `exp(x) - 1`.
+    Elu(#[module(skip)] f64),
+    /// `x` times the standard normal distribution function.
+    Gelu,
+    /// GPT-2's approximation of GELU.
+    GeluTanh,
+    /// `x * sigmoid(x)`.
+    Silu,
+    /// `x * tanh(softplus(x))`.
+    Mish,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// `log(sigmoid(x))`.
+    LogSigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `log(1 + exp(x))`.
+    Softplus,
+    /// `x` clamped between these bounds.
+    Hardtanh(#[module(skip)] f64, #[module(skip)] f64),
+    /// `relu6(x + 3) / 6`.
+    Hardsigmoid,
+    /// `x * hardsigmoid(x)`.
+    Hardswish,
+    /// The first half of this dimension times the sigmoid of the second.
+    Glu(#[module(skip)] i64),
+    /// Probabilities along this dimension.
+    Softmax(#[module(skip)] i64),
+    /// Their logarithms.
+    LogSoftmax(#[module(skip)] i64),
+}
+
+impl Layer for Activation {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        match *self {
+            Activation::Identity => Ok(x.clone()),
+            Activation::Relu => x.relu(),
+            Activation::Relu6 => x.relu6(),
+            Activation::ClippedRelu(ceiling) => x.hardtanh(0.0, ceiling),
+            Activation::LeakyRelu(slope) => x.leaky_relu(slope),
+            Activation::Elu(alpha) => x.elu(alpha),
+            Activation::Gelu => x.gelu(),
+            Activation::GeluTanh => x.gelu_tanh(),
+            Activation::Silu => x.silu(),
+            Activation::Mish => x.mish(),
+            Activation::Sigmoid => x.sigmoid(),
+            Activation::LogSigmoid => x.logsigmoid(),
+            Activation::Tanh => x.tanh(),
+            Activation::Softplus => x.softplus(1.0, 20.0),
+            Activation::Hardtanh(low, high) => x.hardtanh(low, high),
+            Activation::Hardsigmoid => x.hardsigmoid(),
+            Activation::Hardswish => x.hardswish(),
+            Activation::Glu(dim) => x.glu(dim),
+            Activation::Softmax(dim) => x.softmax(dim),
+            Activation::LogSoftmax(dim) => x.log_softmax(dim),
+        }
+    }
+}
+
+/// A leaky ReLU whose slope is learnt.
+#[derive(Debug, Module)]
+pub struct PRelu {
+    weight: Param,
+}
+
+impl PRelu {
+    /// One slope, or one for each index of dimension 1. They start at 0.25.
+    #[track_caller]
+    pub fn new(slopes: usize, init: &mut Init) -> Result<PRelu> {
+        Ok(PRelu { weight: init.param(slopes, Fill::Constant(0.25))? })
+    }
+
+    /// The slopes.
+    pub fn weight(&self) -> &Param {
+        &self.weight
+    }
+}
+
+impl Layer for PRelu {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.prelu(&self.weight.tensor()?)
+    }
+}

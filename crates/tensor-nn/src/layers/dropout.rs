@@ -1,0 +1,49 @@
+//! Dropout.
+
+use tensor_core::internal::{ensure, op};
+use tensor_core::{AttentionOptions, Result, Tensor};
+
+use crate::{Init, Layer, Mode, Module, RandomStream};
+
+/// In training, zeroes each element with probability `p` and scales the others by `1 / (1 - p)`. After
+/// [`Module::eval`] it passes its input on.
+#[derive(Debug, Module)]
+pub struct Dropout {
+    rng: RandomStream,
+    mode: Mode,
+    #[module(skip)]
+    p: f64,
+}
+
+impl Dropout {
+    /// A layer with a random stream of its own.
+    #[track_caller]
+    pub fn new(p: f64, init: &mut Init) -> Result<Dropout> {
+        op("Dropout::new", (), || {
+            ensure!((0.0..=1.0).contains(&p), InvalidArgument, "the probability must be in 0..=1, not {p}");
+            Ok(Dropout { rng: init.stream(), mode: Mode::default(), p })
+        })
+    }
+
+    /// No layer at all for a probability of 0.
+    #[track_caller]
+    pub(super) fn unless_zero(p: f64, init: &mut Init) -> Result<Option<Dropout>> {
+        Ok(if p == 0.0 { None } else { Some(Dropout::new(p, init)?) })
+    }
+
+    /// `options` with this layer's dropout on the attention weights.
+    pub fn on_attention(&self, options: AttentionOptions) -> AttentionOptions {
+        if self.is_active() { options.with_dropout(self.p, self.rng.lock().fork()) } else { options }
+    }
+
+    fn is_active(&self) -> bool {
+        self.p > 0.0 && self.mode.is_training()
+    }
+}
+
+impl Layer for Dropout {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        if self.is_active() { x.dropout(self.p, &mut self.rng.lock()) } else { Ok(x.clone()) }
+    }
+}

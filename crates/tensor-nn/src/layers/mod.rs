@@ -1,0 +1,66 @@
+//! The `Layer` trait, and the layers by family.
+
+mod activation;
+mod conv;
+mod dropout;
+mod embedding;
+mod kv_cache;
+mod linear;
+mod norm;
+mod pool;
+mod probe;
+mod reshape;
+mod sequential;
+
+use std::sync::Arc;
+
+pub use activation::{Activation, PRelu};
+pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use dropout::Dropout;
+pub use embedding::Embedding;
+pub use kv_cache::KvCache;
+pub use linear::{Bias, Linear};
+pub use norm::{BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RmsNorm};
+pub use pool::{
+    AdaptiveAvgPool, AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool, AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d, AdaptiveMaxPool3d, AvgPool, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool, MaxPool1d, MaxPool2d,
+    MaxPool3d, Upsample,
+};
+pub use probe::Probe;
+pub use reshape::{Bridge, Flatten, Reshape};
+pub use sequential::{Lambda, Sequential};
+use tensor_core::{Result, Tensor};
+
+use crate::Module;
+
+/// A module that takes one tensor to another.
+// `#[track_caller]` is on this crate's implementations and not here, where users' would inherit it and have their
+// errors blamed on their callers.
+pub trait Layer: Module {
+    /// The output for `x`.
+    fn forward(&self, x: &Tensor) -> Result<Tensor>;
+}
+
+macro_rules! pointers {
+    ($($Pointer:ty),+) => {$(
+        impl<L: Layer + ?Sized> Layer for $Pointer {
+            #[track_caller]
+            fn forward(&self, x: &Tensor) -> Result<Tensor> {
+                (**self).forward(x)
+            }
+        }
+    )+};
+}
+
+pointers!(&L, Box<L>, Arc<L>);
+
+/// `None` passes its input on.
+impl<L: Layer> Layer for Option<L> {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Some(layer) => layer.forward(x),
+            None => Ok(x.clone()),
+        }
+    }
+}

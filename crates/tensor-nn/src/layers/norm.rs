@@ -1,0 +1,246 @@
+//! The normalisation layers.
+
+use tensor_core::internal::{ensure, is_recomputing, op, resolve_shape};
+use tensor_core::{DType, Ints, Result, Shape, Tensor};
+
+use crate::module::optional;
+use crate::{Buffer, Fill, Init, Layer, Mode, Module, Param};
+
+/// The scale and shift that follow a normalisation.
+#[derive(Debug, Module)]
+struct Affine {
+    weight: Option<Param>,
+    bias: Option<Param>,
+}
+
+impl Affine {
+    #[track_caller]
+    fn new(shape: &[usize], init: &mut Init) -> Result<Affine> {
+        let (weight, bias) = (init.param(shape, Fill::Constant(1.0))?, init.param(shape, Fill::Constant(0.0))?);
+        Ok(Affine { weight: Some(weight), bias: Some(bias) })
+    }
+
+    #[track_caller]
+    fn tensors(&self) -> Result<(Option<Tensor>, Option<Tensor>)> {
+        Ok((optional(&self.weight)?, optional(&self.bias)?))
+    }
+}
+
+macro_rules! scale_methods {
+    () => {
+        /// What is added to the variance.
+        pub fn with_eps(self, eps: f64) -> Self {
+            Self { eps, ..self }
+        }
+
+        /// Drops all parameters, so that it only normalises.
+        pub fn without_affine(self) -> Self {
+            Self { affine: Affine { weight: None, bias: None }, ..self }
+        }
+
+        /// The scale, which starts at 1.
+        pub fn weight(&self) -> Option<&Param> {
+            self.affine.weight.as_ref()
+        }
+    };
+}
+
+macro_rules! shift_methods {
+    () => {
+        /// Drops the shift.
+        pub fn without_bias(mut self) -> Self {
+            self.affine.bias = None;
+            self
+        }
+
+        /// The shift, which starts at 0.
+        pub fn bias(&self) -> Option<&Param> {
+            self.affine.bias.as_ref()
+        }
+    };
+}
+
+/// Gives the trailing dimensions mean 0 and variance 1, then scales and shifts them.
+#[derive(Debug, Module)]
+#[must_use]
+pub struct LayerNorm {
+    #[module(flatten)]
+    affine: Affine,
+    #[module(skip)]
+    shape: Shape,
+    #[module(skip)]
+    eps: f64,
+}
+
+impl LayerNorm {
+    /// Over trailing dimensions of this shape, usually one width, with `eps` 1e-5.
+    #[track_caller]
+    pub fn new(shape: impl Ints, init: &mut Init) -> Result<LayerNorm> {
+        let shape = resolve_shape(&shape)?;
+        Ok(LayerNorm { affine: Affine::new(&shape, init)?, shape, eps: 1e-5 })
+    }
+
+    scale_methods!();
+    shift_methods!();
+}
+
+impl Layer for LayerNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let (weight, bias) = self.affine.tensors()?;
+        x.layer_norm(&self.shape, weight.as_ref(), bias.as_ref(), self.eps)
+    }
+}
+
+/// Divides the trailing dimensions by their root mean square, then scales them.
+#[derive(Debug, Module)]
+#[must_use]
+pub struct RmsNorm {
+    #[module(flatten)]
+    affine: Affine,
+    #[module(skip)]
+    shape: Shape,
+    #[module(skip)]
+    eps: f64,
+}
+
+impl RmsNorm {
+    /// Over trailing dimensions of this shape, usually one width. `eps` is the machine epsilon of `f32`, or of `f64` for
+    /// such parameters.
+    #[track_caller]
+    pub fn new(shape: impl Ints, init: &mut Init) -> Result<RmsNorm> {
+        let shape = resolve_shape(&shape)?;
+        let affine = Affine { weight: Some(init.param(&shape, Fill::Constant(1.0))?), bias: None };
+        Ok(RmsNorm { affine, shape, eps: if init.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() } })
+    }
+
+    scale_methods!();
+}
+
+impl Layer for RmsNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.rms_norm(&self.shape, optional(&self.affine.weight)?.as_ref(), self.eps)
+    }
+}
+
+/// Normalises each group of channels of each sample in `[batch, channels, ..]`, then scales and shifts each channel.
+#[derive(Debug, Module)]
+#[must_use]
+pub struct GroupNorm {
+    #[module(flatten)]
+    affine: Affine,
+    #[module(skip)]
+    groups: usize,
+    #[module(skip)]
+    eps: f64,
+}
+
+impl GroupNorm {
+    /// With `eps` 1e-5.
+    #[track_caller]
+    pub fn new(groups: usize, channels: usize, init: &mut Init) -> Result<GroupNorm> {
+        op("GroupNorm::new", (), || {
+            ensure!(
+                groups > 0 && channels.is_multiple_of(groups),
+                InvalidArgument,
+                "{channels} channels do not form {groups} groups"
+            );
+            Ok(GroupNorm { affine: Affine::new(&[channels], init)?, groups, eps: 1e-5 })
+        })
+    }
+
+    scale_methods!();
+    shift_methods!();
+}
+
+impl Layer for GroupNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let (weight, bias) = self.affine.tensors()?;
+        x.group_norm(self.groups, weight.as_ref(), bias.as_ref(), self.eps)
+    }
+}
+
+/// Normalises each channel of `[batch, channels, ..]`, with `D` further dimensions, then scales and shifts it.
+///
+/// In training it uses the batch's statistics and keeps running averages of them; after [`Module::eval`] it uses those.
+#[derive(Debug, Module)]
+#[must_use]
+pub struct BatchNorm<const D: usize> {
+    #[module(flatten)]
+    affine: Affine,
+    running_mean: Buffer,
+    running_var: Buffer,
+    num_batches_tracked: Buffer,
+    mode: Mode,
+    #[module(skip)]
+    momentum: f64,
+    #[module(skip)]
+    eps: f64,
+}
+
+/// [`BatchNorm`] of `[batch, channels]` or `[batch, channels, length]`.
+pub type BatchNorm1d = BatchNorm<1>;
+/// [`BatchNorm`] of `[batch, channels, height, width]`.
+pub type BatchNorm2d = BatchNorm<2>;
+/// [`BatchNorm`] of `[batch, channels, depth, height, width]`.
+pub type BatchNorm3d = BatchNorm<3>;
+
+impl<const D: usize> BatchNorm<D> {
+    /// With momentum 0.1 and `eps` 1e-5.
+    #[track_caller]
+    pub fn new(channels: usize, init: &mut Init) -> Result<Self> {
+        let counter = if init.device().supports(DType::I64) { DType::I64 } else { DType::I32 };
+        Ok(BatchNorm {
+            affine: Affine::new(&[channels], init)?,
+            running_mean: init.buffer(channels, Fill::Constant(0.0))?,
+            running_var: init.buffer(channels, Fill::Constant(1.0))?,
+            num_batches_tracked: Buffer::new(&Tensor::zeros((), counter, init.device())?)?,
+            mode: Mode::default(),
+            momentum: 0.1,
+            eps: 1e-5,
+        })
+    }
+
+    /// The share of each batch in the running averages.
+    pub fn with_momentum(self, momentum: f64) -> Self {
+        BatchNorm { momentum, ..self }
+    }
+
+    scale_methods!();
+    shift_methods!();
+
+    /// `[channels]`.
+    pub fn running_mean(&self) -> &Buffer {
+        &self.running_mean
+    }
+
+    /// `[channels]`.
+    pub fn running_var(&self) -> &Buffer {
+        &self.running_var
+    }
+}
+
+impl<const D: usize> Layer for BatchNorm<D> {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        op("batch_norm", x, || {
+            ensure!(x.rank() == D + 2 || (D, x.rank()) == (1, 2), Shape, "BatchNorm{D}d takes {} dimensions", D + 2);
+            Ok(())
+        })?;
+        let (weight, bias) = self.affine.tensors()?;
+        let (mut mean, mut var) = (self.running_mean.tensor()?, self.running_var.tensor()?);
+        if !self.mode.is_training() {
+            return x.batch_norm(&mean, &var, weight.as_ref(), bias.as_ref(), self.eps);
+        }
+        let y =
+            x.batch_norm_train(Some((&mut mean, &mut var)), weight.as_ref(), bias.as_ref(), self.momentum, self.eps)?;
+        if !is_recomputing() {
+            self.running_mean.set(&mean)?;
+            self.running_var.set(&var)?;
+            self.num_batches_tracked.update(|count| count.add_(1))?;
+        }
+        Ok(y)
+    }
+}

@@ -1,0 +1,125 @@
+//! Layers made of other layers, and of closures.
+
+use std::fmt;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use tensor_core::internal::bail;
+use tensor_core::{Result, Tensor};
+
+use crate::{Layer, Module};
+
+/// Runs layers one after another. They are named by position, as in PyTorch.
+#[doc = example!(
+    "let model = Sequential::new()",
+    "    .with(Linear::new(4, 8, init)?)",
+    "    .with_fn(|x| x.relu()?.square())",
+    "    .with(Linear::new(8, 1, init)?);",
+    "assert_eq!(model.state_dict().names().collect::<Vec<_>>(), [\"0.weight\", \"0.bias\", \"2.weight\", \"2.bias\"]);",
+)]
+#[derive(Default, Module)]
+#[must_use]
+pub struct Sequential(Vec<Box<dyn Layer>>);
+
+impl Sequential {
+    /// No layers yet: it passes its input on.
+    pub fn new() -> Sequential {
+        Sequential::default()
+    }
+
+    /// Appends a layer. Pass an `Arc` of it to keep a handle.
+    pub fn with(mut self, layer: impl Layer + 'static) -> Sequential {
+        self.push(layer);
+        self
+    }
+
+    /// Appends a [`Lambda`].
+    pub fn with_fn(self, function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Sequential {
+        self.with(Lambda::new(function))
+    }
+
+    /// Appends a layer in place.
+    pub fn push(&mut self, layer: impl Layer + 'static) {
+        self.0.push(Box::new(layer));
+    }
+
+    /// The layers, in order.
+    pub fn layers(&self) -> &[Box<dyn Layer>] {
+        &self.0
+    }
+
+    /// Runs only some of the layers: `..2` stops early, and `2..` continues from there.
+    pub fn forward_range(&self, range: impl RangeBounds<usize>, x: &Tensor) -> Result<Tensor> {
+        let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
+        if self.0.get(bounds).is_none() {
+            bail!(Index, "the range {bounds:?} does not lie within a Sequential of {} layers", self.0.len());
+        }
+        let mut chosen = self.0.iter().enumerate().filter(|(position, _)| bounds.contains(position));
+        chosen.try_fold(x.clone(), |x, (position, layer)| {
+            layer.forward(&x).map_err(|error| error.context(format_args!("layer {position}")))
+        })
+    }
+}
+
+impl Layer for Sequential {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.forward_range(.., x)
+    }
+}
+
+impl<L: Layer + 'static> FromIterator<L> for Sequential {
+    fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Sequential {
+        layers.into_iter().fold(Sequential::new(), Sequential::with)
+    }
+}
+
+impl fmt::Debug for Sequential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(Module::type_name)).finish()
+    }
+}
+
+type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
+
+/// A closure as a layer.
+///
+/// Parameters that the closure captures are hidden from [`Module`]: give them to [`over`](Lambda::over) instead.
+#[doc = example!(
+    "let residual = Lambda::over(Linear::new(4, 4, init)?, |inner, x| inner.forward(x)?.relu()?.add(x));",
+    "assert_eq!(residual.parameter_count(), 20);",
+)]
+#[derive(Module)]
+pub struct Lambda {
+    #[module(flatten)]
+    module: Option<Arc<dyn Module>>,
+    #[module(skip)]
+    function: Box<Function>,
+}
+
+impl Lambda {
+    /// A layer without parameters.
+    pub fn new(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Lambda {
+        Lambda { module: None, function: Box::new(function) }
+    }
+
+    /// A layer that holds `module`, and lends it to `function`.
+    pub fn over<M: Module + 'static>(
+        module: M,
+        function: impl Fn(&M, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Lambda {
+        let module = Arc::new(module);
+        Lambda { module: Some(module.clone()), function: Box::new(move |x| function(&module, x)) }
+    }
+}
+
+impl Layer for Lambda {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        (self.function)(x)
+    }
+}
+
+impl fmt::Debug for Lambda {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lambda").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,153 @@
+//! The `Module` trait: all that can be done to a network, given one walk over its fields.
+
+mod mode;
+mod param;
+mod slot;
+mod state;
+mod summary;
+mod visitor;
+
+pub use mode::{Mode, RandomStream};
+pub(crate) use param::optional;
+pub use param::{Buffer, Param};
+pub(crate) use slot::{Form, Slot};
+pub use state::LoadReport;
+pub use summary::Summary;
+use tensor_core::internal::{ensure, op};
+use tensor_core::{DType, Device, Result, StateDict};
+pub use visitor::Visitor;
+
+/// Something that holds parameters. Derive it: every field is then a module itself, or is marked as skipped, so a
+/// forgotten parameter does not compile.
+#[doc = example!(
+    "#[derive(Module)]",
+    "struct Tagger {",
+    "    #[module(rename = \"embeddings.word\")]",
+    "    words: Embedding,",
+    "    layers: Vec<Linear>,",
+    "    #[module(skip)]",
+    "    context: usize,",
+    "}",
+    "",
+    "let model = Tagger { words: Embedding::new(100, 8, init)?, layers: vec![Linear::new(8, 3, init)?], context: 16 };",
+    "let names: Vec<_> = model.named_parameters().into_iter().map(|(name, _)| name).collect();",
+    "assert_eq!(names, [\"embeddings.word.weight\", \"layers.0.weight\", \"layers.0.bias\"]);",
+)]
+/// A plain tensor would be neither trained nor saved, so it is refused:
+/// ```compile_fail,E0277
+/// #[derive(tensor_nn::Module)]
+/// struct Scale {
+///     gain: tensor_core::Tensor,
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    note = "derive `Module` for it, hold a tensor in a `Param` or a `Buffer`, or mark the field `#[module(skip)]`"
+)]
+pub trait Module: Send + Sync {
+    /// Calls [`Visitor::child`] for each field that is a module.
+    fn visit<'a>(&'a self, visitor: &mut Visitor<'a>);
+
+    /// What the [`summary`](Module::summary) calls it.
+    fn type_name(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
+
+    /// A handle on every parameter, frozen or not. A tied one comes once.
+    fn parameters(&self) -> Vec<Param> {
+        Visitor::over(self).params().map(|(_, param)| param.share()).collect()
+    }
+
+    /// The same with their dotted names. A tied one has its first.
+    fn named_parameters(&self) -> Vec<(String, Param)> {
+        Visitor::over(self).params().map(|(name, param)| (name.to_owned(), param.share())).collect()
+    }
+
+    /// The number of elements in all parameters.
+    fn parameter_count(&self) -> usize {
+        Visitor::over(self).params().map(|(_, param)| param.shape().numel()).sum()
+    }
+
+    /// A table of the modules inside and their parameter counts, for printing.
+    fn summary(&self) -> Summary {
+        Summary::new(self.type_name(), &Visitor::over(self))
+    }
+
+    /// Turns dropout on and makes batch norm use each batch's statistics. Modules start like this.
+    fn train(&self) {
+        Visitor::over(self).set_training(true);
+    }
+
+    /// The reverse of [`train`](Module::train). It does not stop gradients: [`no_grad`](tensor_core::no_grad) does.
+    fn eval(&self) {
+        Visitor::over(self).set_training(false);
+    }
+
+    /// Stops gradients for every parameter inside, so that optimizers leave them alone.
+    fn freeze(&self) {
+        Visitor::over(self).params().for_each(|(_, param)| param.0.set_tracked(false));
+    }
+
+    /// The reverse of [`freeze`](Module::freeze).
+    fn unfreeze(&self) {
+        Visitor::over(self).params().for_each(|(_, param)| param.0.set_tracked(true));
+    }
+
+    /// Moves every parameter and buffer, or on an error none. Ties hold, and optimizers follow at their next step.
+    #[track_caller]
+    fn move_to(&self, device: &Device) -> Result<()> {
+        op("move_to", (), || state::convert(&Visitor::over(self), &|form| form.device = device.clone()))
+    }
+
+    /// Casts every parameter and float buffer, or on an error none.
+    #[track_caller]
+    fn cast_to(&self, dtype: DType) -> Result<()> {
+        op("cast_to", (), || {
+            ensure!(dtype.is_float(), DType, "parameters must be floats, not {dtype}");
+            state::convert(&Visitor::over(self), &|form| {
+                if form.dtype.is_float() {
+                    form.dtype = dtype;
+                }
+            })
+        })
+    }
+
+    /// Every parameter and buffer that has a value, under exactly PyTorch's names. It copies nothing, and later
+    /// training does not change it.
+    fn state_dict(&self) -> StateDict {
+        state::save(&Visitor::over(self))
+    }
+
+    /// Fills every parameter and buffer, converting to its dtype and device. A tied one needs only one of its names.
+    ///
+    /// It is all or nothing: the error lists every missing, unexpected and misshapen name, and nothing has changed.
+    #[track_caller]
+    fn load_state_dict(&self, dict: &StateDict) -> Result<()> {
+        op("load_state_dict", (), || state::load(&Visitor::over(self), dict))
+    }
+
+    /// Loads what fits, and reports the rest: PyTorch's `strict=False`.
+    #[track_caller]
+    fn load_state_dict_lenient(&self, dict: &StateDict) -> Result<LoadReport> {
+        op("load_state_dict_lenient", (), || state::load_lenient(&Visitor::over(self), dict))
+    }
+
+    /// The [`state_dict`](Module::state_dict) and, as metadata, the position of every [`RandomStream`]: the module's
+    /// part of a checkpoint.
+    fn training_state(&self) -> StateDict {
+        state::save_with_streams(&Visitor::over(self))
+    }
+
+    /// Restores a [`training_state`](Module::training_state), all or nothing.
+    #[track_caller]
+    fn load_training_state(&self, dict: &StateDict) -> Result<()> {
+        op("load_training_state", (), || state::load_with_streams(&Visitor::over(self), dict))
+    }
+
+    /// Switches every [`RandomStream`] to its `stream`th sequence, at the same position: how replicas with equal
+    /// weights drop different elements.
+    fn select_random_stream(&self, stream: u64) {
+        for (_, random) in Visitor::over(self).streams() {
+            random.with(|rng| *rng = rng.clone().with_stream(stream));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The tensors that a module owns: parameters, which are trained, and buffers, which are not.
+
+use std::sync::Arc;
+
+use tensor_core::internal::op;
+use tensor_core::{DType, Device, Result, Shape, Tensor, TensorId};
+
+use super::slot::Slot;
+
+/// A trained tensor: a shared cell, whose id stays the same whatever is stored in it.
+///
+/// It is not `Clone`, so that weights are never tied by accident; [`share`](Param::share) ties them.
+#[doc = example!(
+    "let gain = Param::new(&Tensor::new([3.0f32], &cpu)?)?;",
+    "let gradients = gain.tensor()?.square()?.backward()?;",
+    "gain.update(|value| value.sub_(gradients[&gain].mul(0.25)?))?;",
+    "assert_eq!(gain.tensor()?.item::<f32>()?, 1.5);",
+)]
+#[derive(Debug)]
+pub struct Param(pub(crate) Arc<Slot>);
+
+/// A tensor that is saved, loaded and moved with its module but has no gradient, such as a running mean.
+#[derive(Debug)]
+pub struct Buffer(pub(crate) Arc<Slot>);
+
+macro_rules! cell_methods {
+    ($Cell:ident, $name:literal, tracked: $tracked:literal) => {
+        impl $Cell {
+            /// A new cell that holds `value`, without its history.
+            #[track_caller]
+            pub fn new(value: &Tensor) -> Result<$Cell> {
+                op(concat!($name, "::new"), value, || Slot::filled(value, $tracked).map($Cell))
+            }
+
+            /// Another handle on the same cell.
+            #[must_use]
+            pub fn share(&self) -> $Cell {
+                $Cell(Arc::clone(&self.0))
+            }
+
+            /// The current value, which later changes to the cell leave as it is. It is an error if
+            /// [`Init::empty`](crate::Init::empty) made the cell and nothing has filled it.
+            #[track_caller]
+            pub fn tensor(&self) -> Result<Tensor> {
+                op(concat!($name, "::tensor"), (), || self.0.require())
+            }
+
+            /// Replaces the value with one of the same shape, converted to the cell's dtype and device.
+            #[track_caller]
+            pub fn set(&self, value: &Tensor) -> Result<()> {
+                op(concat!($name, "::set"), value, || self.0.set(value))
+            }
+
+            /// Changes the value in place, without recording history.
+            ///
+            /// The cell is locked meanwhile, so `change` must use its argument and not the cell. If it assigns a
+            /// tensor of another shape, dtype or device, that is an error and the cell is left unfilled.
+            pub fn update<T>(&self, change: impl FnOnce(&mut Tensor) -> Result<T>) -> Result<T> {
+                self.0.update(change)
+            }
+
+            /// The value's shape.
+            pub fn shape(&self) -> Shape {
+                self.0.form().shape
+            }
+
+            /// The value's dtype.
+            pub fn dtype(&self) -> DType {
+                self.0.form().dtype
+            }
+
+            /// Where the value is.
+            pub fn device(&self) -> Device {
+                self.0.form().device
+            }
+        }
+    };
+}
+
+cell_methods!(Param, "Param", tracked: true);
+cell_methods!(Buffer, "Buffer", tracked: false);
+
+impl Param {
+    /// What its gradient is stored under. Tied parameters have the same.
+    pub fn id(&self) -> TensorId {
+        self.0.id
+    }
+
+    /// Whether [`Module::freeze`](crate::Module::freeze) has stopped its gradient.
+    pub fn is_frozen(&self) -> bool {
+        !self.0.is_tracked()
+    }
+}
+
+impl From<&Param> for TensorId {
+    fn from(param: &Param) -> TensorId {
+        param.id()
+    }
+}
+
+/// The value of a parameter that a layer may lack.
+#[track_caller]
+pub(crate) fn optional(param: &Option<Param>) -> Result<Option<Tensor>> {
+    let Some(param) = param else { return Ok(None) };
+    Ok(Some(param.tensor()?))
+}

@@ -1,0 +1,124 @@
+//! Saving, loading and converting all of a module's tensors. Whatever can fail happens before the first is replaced.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+
+use tensor_core::internal::ensure;
+use tensor_core::{Result, Shape, StateDict, Tensor, TensorId};
+
+use super::{Form, Slot, Visitor};
+
+/// Where a state dict and a module disagree. Printing it lists every name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadReport {
+    /// What the module has and the dict lacks.
+    pub missing: Vec<String>,
+    /// What the dict has and the module lacks.
+    pub unexpected: Vec<String>,
+    /// What both have in different shapes: the name, the module's shape and the dict's.
+    pub misshapen: Vec<(String, Shape, Shape)>,
+}
+
+impl LoadReport {
+    /// Whether they agree in everything.
+    pub fn is_clean(&self) -> bool {
+        *self == LoadReport::default()
+    }
+}
+
+impl fmt::Display for LoadReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_clean() {
+            return f.write_str("every name and shape matches");
+        }
+        let describe = |(name, wanted, found): &(String, Shape, Shape)| format!("{name} (is {found}, needs {wanted})");
+        let misshapen = self.misshapen.iter().map(describe).collect();
+        let lists = [("missing", &self.missing), ("unexpected", &self.unexpected), ("misshapen", &misshapen)];
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
+        f.write_str(&lists.map(|(kind, names)| format!("{kind} {}", names.join(", "))).collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// The tensor that each slot is to get.
+type Matches<'a> = BTreeMap<TensorId, (&'a str, &'a Slot, &'a Tensor)>;
+
+pub(super) fn save(module: &Visitor<'_>) -> StateDict {
+    module.slots().filter_map(|(name, slot)| Some((name, slot.value()?.detach()))).collect()
+}
+
+fn compare<'a>(module: &'a Visitor<'_>, dict: &'a StateDict) -> (Matches<'a>, LoadReport) {
+    let (mut matches, mut report, mut offered) = (Matches::new(), LoadReport::default(), HashSet::new());
+    for (name, slot) in module.slots() {
+        let Some(tensor) = dict.get(name) else { continue };
+        offered.insert(slot.id);
+        match slot.form().shape {
+            // Of a tied weight's names the last wins, as in PyTorch.
+            shape if shape == *tensor.shape() => drop(matches.insert(slot.id, (name, slot, tensor))),
+            shape => report.misshapen.push((name.to_owned(), shape, tensor.shape().clone())),
+        }
+    }
+    let known: HashSet<&str> = module.slots().map(|(name, _)| name).collect();
+    report.missing =
+        module.slots().filter(|(_, slot)| !offered.contains(&slot.id)).map(|(name, _)| name.into()).collect();
+    report.unexpected = dict.names().filter(|name| !known.contains(name)).map(String::from).collect();
+    (matches, report)
+}
+
+fn store(matches: &Matches<'_>) -> Result<()> {
+    let mut values = Vec::new();
+    for (name, slot, tensor) in matches.values() {
+        values.push((slot, slot.form().adopt(tensor).map_err(|error| error.context(name))?));
+    }
+    values.iter().try_for_each(|(slot, value)| slot.replace(value))
+}
+
+pub(super) fn load(module: &Visitor<'_>, dict: &StateDict) -> Result<()> {
+    let (matches, report) = compare(module, dict);
+    ensure!(report.is_clean(), Format, "the state dict does not fit the module: {report}");
+    store(&matches)
+}
+
+pub(super) fn load_lenient(module: &Visitor<'_>, dict: &StateDict) -> Result<LoadReport> {
+    let (matches, report) = compare(module, dict);
+    store(&matches)?;
+    Ok(report)
+}
+
+pub(super) fn save_with_streams(module: &Visitor<'_>) -> StateDict {
+    let mut dict = save(module);
+    for (name, stream) in module.streams() {
+        dict.insert_nested(name, stream.lock().state_dict());
+    }
+    dict
+}
+
+pub(super) fn load_with_streams(module: &Visitor<'_>, dict: &StateDict) -> Result<()> {
+    let mut restored = Vec::new();
+    for (name, stream) in module.streams() {
+        let mut rng = stream.lock().clone();
+        rng.load_state_dict(&dict.nested(name)).map_err(|error| error.context(name))?;
+        restored.push((stream, rng));
+    }
+    load(module, dict)?;
+    restored.into_iter().for_each(|(stream, rng)| *stream.lock() = rng);
+    Ok(())
+}
+
+/// Gives every slot the form that `change` makes of its own.
+pub(super) fn convert(module: &Visitor<'_>, change: &dyn Fn(&mut Form)) -> Result<()> {
+    let (mut seen, mut converted) = (HashSet::new(), Vec::new());
+    for (name, slot) in module.slots().filter(|(_, slot)| seen.insert(slot.id)) {
+        let mut form = slot.form();
+        change(&mut form);
+        let value = slot.value().map(|value| form.adopt(&value)).transpose().map_err(|error| error.context(name))?;
+        converted.push((slot, form, value));
+    }
+    for (slot, form, value) in converted {
+        match value {
+            Some(value) => slot.replace(&value)?,
+            None => slot.reform(form),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Adam and AdamW.
+
+use tensor_core::Result;
+use tensor_core::internal::{Expr, ensure};
+
+use super::Group;
+use super::engine::{Element, Engine, Rule, check_non_negative};
+use super::steps::{Number, Steps};
+use crate::Param;
+
+#[derive(Debug)]
+struct Settings {
+    betas: [f64; 2],
+    eps: f64,
+    amsgrad: bool,
+    decoupled: bool,
+}
+
+macro_rules! adam {
+    ($(#[$doc:meta])+ $Adam:ident, decoupled: $decoupled:literal, weight_decay: $weight_decay:literal) => {
+        $(#[$doc])+
+        #[derive(Debug)]
+        #[must_use]
+        pub struct $Adam {
+            engine: Engine,
+            rule: Settings,
+        }
+
+        optimizer!($Adam);
+
+        impl $Adam {
+            #[doc = concat!("A learning rate of 1e-3, betas 0.9 and 0.999, `eps` 1e-8 and a weight decay of ", $weight_decay, ".")]
+            pub fn new(params: impl IntoIterator<Item = Param>) -> $Adam {
+                let rule = Settings { betas: [0.9, 0.999], eps: 1e-8, amsgrad: false, decoupled: $decoupled };
+                $Adam { engine: Engine::new(Group::new(params), 1e-3, $weight_decay), rule }
+            }
+
+            /// The shares that each step keeps of the averages of the gradient and of its square.
+            pub fn with_betas(mut self, beta1: f64, beta2: f64) -> $Adam {
+                self.rule.betas = [beta1, beta2];
+                self
+            }
+
+            /// What is added to the divisor.
+            pub fn with_eps(mut self, eps: f64) -> $Adam {
+                self.rule.eps = eps;
+                self
+            }
+
+            /// Whether to divide by the largest average of squares so far.
+            pub fn with_amsgrad(mut self, amsgrad: bool) -> $Adam {
+                self.rule.amsgrad = amsgrad;
+                self
+            }
+        }
+    };
+}
+
+adam! {
+    /// Steps along a running average of the gradient, divided by the root of one of its square. Weight decay is added to
+    /// the gradient.
+    Adam, decoupled: false, weight_decay: 0.0
+}
+
+adam! {
+    /// [`Adam`] with a weight decay that shrinks the parameters directly.
+    AdamW, decoupled: true, weight_decay: 0.01
+}
+
+impl Rule for Settings {
+    fn check(&self) -> Result<()> {
+        let in_range = self.betas.iter().all(|beta| (0.0..1.0).contains(beta));
+        ensure!(in_range, InvalidArgument, "the betas must be at least 0 and below 1, not {:?}", self.betas);
+        check_non_negative(&[("eps", self.eps)])
+    }
+
+    fn moments(&self) -> &[&'static str] {
+        &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
+    }
+
+    fn factors(&self, steps: &Steps) -> Result<[Number; 2]> {
+        Ok([steps.debias(self.betas[0])?, steps.debias(self.betas[1])?])
+    }
+
+    // Each line goes on from the value before it, which a backend can then keep in a register.
+    fn apply<'f>(&self, element: Element<'f>, moments: &mut [Expr<'f>]) -> Expr<'f> {
+        let Element { mut value, factors: [debias_mean, debias_square], lr, weight_decay, .. } = element;
+        let [beta1, beta2] = self.betas;
+        let gradient = if self.decoupled { element.gradient } else { element.penalized_gradient() };
+        if self.decoupled && weight_decay != 0.0 {
+            value = value * (1.0 - lr * weight_decay);
+        }
+        moments[0] = (gradient - moments[0]) * (1.0 - beta1) + moments[0];
+        let step = moments[0] * debias_mean * lr;
+        moments[1] = moments[1] * beta2 + gradient.square() * (1.0 - beta2);
+        let mut mean_square = moments[1];
+        if let [_, _, largest] = moments {
+            *largest = mean_square.max(*largest);
+            mean_square = *largest;
+        }
+        value - step / ((mean_square * debias_square).sqrt() + self.eps)
+    }
+}

@@ -1,0 +1,330 @@
+//! What the built-in optimizers share: groups, per-parameter state, and running a rule as one pass.
+
+use std::collections::HashSet;
+
+use tensor_core::internal::{Arg, Class, Expr, bail, ensure, op, update, widened};
+use tensor_core::{DType, Gradients, Result, StateDict, Tensor};
+
+use super::Group;
+use super::steps::{Number, Steps};
+use crate::Param;
+use crate::module::Form;
+
+/// An optimizer's arithmetic.
+pub(super) trait Rule {
+    /// Refuses settings that make no sense.
+    fn check(&self) -> Result<()>;
+
+    /// The name of each tensor, three at most, that it keeps for a parameter.
+    fn moments(&self) -> &[&'static str];
+
+    /// What the moments start at.
+    fn initial_moment(&self) -> f64 {
+        0.0
+    }
+
+    /// What the update needs of the step count, which includes this step.
+    fn factors(&self, steps: &Steps) -> Result<[Number; 2]> {
+        Ok([steps.0.clone(), Number::Host(0.0)])
+    }
+
+    /// One element's new value. It also replaces the moments.
+    fn apply<'f>(&self, element: Element<'f>, moments: &mut [Expr<'f>]) -> Expr<'f>;
+}
+
+/// What a rule sees of one element.
+#[derive(Clone, Copy)]
+pub(super) struct Element<'f> {
+    pub value: Expr<'f>,
+    pub gradient: Expr<'f>,
+    pub factors: [Expr<'f>; 2],
+    pub lr: f64,
+    pub weight_decay: f64,
+}
+
+impl<'f> Element<'f> {
+    /// The gradient with an L2 penalty's.
+    pub fn penalized_gradient(&self) -> Expr<'f> {
+        if self.weight_decay == 0.0 { self.gradient } else { self.gradient + self.value * self.weight_decay }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Engine {
+    pub lr: f64,
+    pub weight_decay: f64,
+    members: Vec<Member>,
+}
+
+#[derive(Debug)]
+struct Member {
+    param: Param,
+    lr_scale: f64,
+    weight_decay: Option<f64>,
+    state: State,
+}
+
+#[derive(Debug)]
+struct State {
+    steps: Steps,
+    /// Empty until the first step.
+    moments: Vec<(&'static str, Tensor)>,
+}
+
+pub(super) fn check_non_negative(settings: &[(&str, f64)]) -> Result<()> {
+    for (name, value) in settings {
+        ensure!(
+            value.is_finite() && *value >= 0.0,
+            InvalidArgument,
+            "{name} must be finite and at least 0, not {value}"
+        );
+    }
+    Ok(())
+}
+
+impl Engine {
+    pub fn new(group: Group, lr: f64, weight_decay: f64) -> Engine {
+        let mut engine = Engine { lr, weight_decay, members: Vec::new() };
+        engine.add(group);
+        engine
+    }
+
+    /// A parameter that is there already moves to the new group, so that none is ever updated twice.
+    pub fn add(&mut self, Group { mut params, lr_scale, weight_decay }: Group) {
+        let mut ids = HashSet::new();
+        params.retain(|param| ids.insert(param.id()));
+        for member in self.members.iter_mut().filter(|member| ids.remove(&member.param.id())) {
+            (member.lr_scale, member.weight_decay) = (lr_scale, weight_decay);
+        }
+        self.members.extend(params.into_iter().filter(|param| ids.contains(&param.id())).map(|param| {
+            let state = State { steps: Steps(Number::Host(0.0)), moments: Vec::new() };
+            Member { param, lr_scale, weight_decay, state }
+        }));
+    }
+
+    #[track_caller]
+    pub fn step(&mut self, rule: &dyn Rule, gradients: &Gradients, condition: Option<&Tensor>) -> Result<()> {
+        op("step", condition, || {
+            self.check(rule, gradients, condition)?;
+            for Member { param, lr_scale, weight_decay, state } in &mut self.members {
+                let Some(gradient) = gradients.get(&*param).filter(|_| !param.is_frozen()) else { continue };
+                let (lr, weight_decay) = (self.lr * *lr_scale, weight_decay.unwrap_or(self.weight_decay));
+                param.update(|value| {
+                    let taken = condition.map(|taken| taken.reshape(())?.to_device(value.device())).transpose()?;
+                    state.prepare(rule, value)?;
+                    state.steps.advance(taken.as_ref(), widened(value.dtype()), value.device())?;
+                    let factors = rule.factors(&state.steps)?;
+                    let pass = Pass { rule, gradient, taken: taken.as_ref(), factors, lr, weight_decay };
+                    match &mut state.moments[..] {
+                        [] => pass.run([value]),
+                        [a] => pass.run([value, &mut a.1]),
+                        [a, b] => pass.run([value, &mut a.1, &mut b.1]),
+                        [a, b, c] => pass.run([value, &mut a.1, &mut b.1, &mut c.1]),
+                        _ => unreachable!("a rule keeps three moments at most"),
+                    }
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Everything that could stop a step half-way.
+    fn check(&self, rule: &dyn Rule, gradients: &Gradients, condition: Option<&Tensor>) -> Result<()> {
+        ensure!(!self.members.is_empty(), InvalidArgument, "the optimizer has no parameters");
+        let is_one_bool = |condition: &Tensor| condition.dtype() == DType::Bool && condition.numel() == 1;
+        ensure!(condition.is_none_or(is_one_bool), InvalidArgument, "the condition must be one bool");
+        rule.check()?;
+        for (position, member) in self.members.iter().enumerate() {
+            let weight_decay = member.weight_decay.unwrap_or(self.weight_decay);
+            check_non_negative(&[
+                ("the learning rate", self.lr * member.lr_scale),
+                ("the weight decay", weight_decay),
+            ])?;
+            let Some(gradient) = gradients.get(&member.param) else { continue };
+            let value = member.param.0.require()?;
+            let (shape, device) = (value.shape(), value.device());
+            ensure!(
+                gradient.shape() == shape,
+                Shape,
+                "parameter {position} is {shape}, its gradient {}",
+                gradient.shape()
+            );
+            ensure!(
+                gradient.device() == device,
+                Device,
+                "parameter {position} is on {device}, its gradient on {}",
+                gradient.device()
+            );
+            ensure!(gradient.dtype().is_float(), DType, "the gradient of parameter {position} is {}", gradient.dtype());
+        }
+        Ok(())
+    }
+
+    /// A parameter's state goes under its position, as in PyTorch.
+    pub fn state_dict(&self) -> StateDict {
+        let mut dict = StateDict::new();
+        dict.set_metadata("lr", self.lr);
+        dict.set_metadata("parameters", self.members.len());
+        for (position, Member { state, .. }) in self.members.iter().enumerate() {
+            match &state.steps.0 {
+                Number::Host(count) => dict.set_metadata(format!("{position}.step"), count),
+                Number::Device(count) => drop(dict.insert(format!("{position}.step"), count.clone())),
+            }
+            dict.extend(state.moments.iter().map(|(name, moment)| (format!("{position}.{name}"), moment.clone())));
+        }
+        dict
+    }
+
+    #[track_caller]
+    pub fn load_state_dict(&mut self, rule: &dyn Rule, dict: &StateDict) -> Result<()> {
+        op("load_state_dict", (), || {
+            let (lr, saved, own) =
+                (dict.parse_metadata("lr")?, dict.parse_metadata::<usize>("parameters")?, self.members.len());
+            ensure!(saved == own, Format, "the state is of an optimizer with {saved} parameters, and this has {own}");
+            let (mut rest, mut states) = (dict.clone(), Vec::new());
+            for (position, member) in self.members.iter().enumerate() {
+                states.push(State::take(&mut rest, position, rule, member.param.0.form())?);
+            }
+            if let Some(name) = rest.names().next() {
+                bail!(Format, "the state is of another kind of optimizer: this one keeps no {name:?}");
+            }
+            self.lr = lr;
+            self.members.iter_mut().zip(states).for_each(|(member, state)| member.state = state);
+            Ok(())
+        })
+    }
+}
+
+impl State {
+    /// Makes the moments, or brings them along if the parameter has been moved or cast.
+    fn prepare(&mut self, rule: &dyn Rule, value: &Tensor) -> Result<()> {
+        let (dtype, device) = (widened(value.dtype()), value.device());
+        if !self.moments.iter().map(|(name, _)| name).eq(rule.moments()) {
+            let mut moments = Vec::new();
+            for &name in rule.moments() {
+                moments.push((
+                    name,
+                    match self.moments.iter().find(|(kept, _)| *kept == name) {
+                        Some((_, moment)) => moment.clone(),
+                        None => Tensor::full(value.shape(), rule.initial_moment(), dtype, device)?,
+                    },
+                ));
+            }
+            self.moments = moments;
+        }
+        let count = if let Number::Device(count) = &mut self.steps.0 { Some(count) } else { None };
+        for tensor in self.moments.iter_mut().map(|(_, moment)| moment).chain(count) {
+            if tensor.dtype() != dtype || tensor.device() != device {
+                *tensor = Form { shape: tensor.shape().clone(), dtype, device: device.clone() }.adopt(tensor)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes one parameter's state from `dict`.
+    fn take(dict: &mut StateDict, position: usize, rule: &dyn Rule, param: Form) -> Result<State> {
+        let (form, key) = (Form { dtype: widened(param.dtype), ..param }, format!("{position}.step"));
+        let steps = match dict.remove(&key) {
+            Some(count) => Number::Device(form.adopt(&count.reshape(()).map_err(|error| error.context(&key))?)?),
+            None => Number::Host(dict.parse_metadata::<u64>(&key)? as f64),
+        };
+        let (mut moments, has_stepped) = (Vec::new(), !matches!(steps, Number::Host(0.0)));
+        for &name in rule.moments().iter().filter(|_| has_stepped) {
+            let key = format!("{position}.{name}");
+            let moment = dict.require(&key)?;
+            ensure!(
+                *moment.shape() == form.shape,
+                Format,
+                "{key:?} is {}, its parameter {}",
+                moment.shape(),
+                form.shape
+            );
+            moments.push((name, form.adopt(moment)?));
+            dict.remove(&key);
+        }
+        Ok(State { steps: Steps(steps), moments })
+    }
+}
+
+/// One parameter's update.
+struct Pass<'a> {
+    rule: &'a dyn Rule,
+    gradient: &'a Tensor,
+    taken: Option<&'a Tensor>,
+    factors: [Number; 2],
+    lr: f64,
+    weight_decay: f64,
+}
+
+impl Pass<'_> {
+    /// `targets` are the parameter and its moments.
+    fn run<const M: usize>(&self, targets: [&mut Tensor; M]) -> Result<()> {
+        let (class, lr, weight_decay) = (Class::of(targets[0].dtype()), self.lr, self.weight_decay);
+        let taken = self.taken.map_or(Arg::Scalar(true.into()), Arg::Tensor);
+        let args = [Arg::Tensor(self.gradient), taken, self.factors[0].arg(), self.factors[1].arg()];
+        update(targets, args, class, |old, [gradient, taken, first, second]| {
+            let mut new = old;
+            let element = Element { value: old[0], gradient, factors: [first, second], lr, weight_decay };
+            new[0] = self.rule.apply(element, &mut new[1..]);
+            if self.taken.is_some() {
+                std::array::from_fn(|target| taken.select(new[target], old[target]))
+            } else {
+                new
+            }
+        })
+    }
+}
+
+/// Gives a struct of an `engine` and a `rule` the shared builders and the `Optimizer` trait.
+macro_rules! optimizer {
+    ($Optimizer:ident) => {
+        impl $Optimizer {
+            /// The learning rate.
+            pub fn with_lr(mut self, lr: f64) -> Self {
+                self.engine.lr = lr;
+                self
+            }
+
+            /// The weight decay of every parameter whose group has none of its own.
+            pub fn with_weight_decay(mut self, weight_decay: f64) -> Self {
+                self.engine.weight_decay = weight_decay;
+                self
+            }
+
+            /// Adds parameters with settings of their own. Any that the optimizer has already move to the group.
+            pub fn with_group(mut self, group: $crate::optim::Group) -> Self {
+                self.engine.add(group);
+                self
+            }
+        }
+
+        impl $crate::optim::Optimizer for $Optimizer {
+            #[track_caller]
+            fn step(&mut self, gradients: &tensor_core::Gradients) -> Result<()> {
+                self.engine.step(&self.rule, gradients, None)
+            }
+
+            #[track_caller]
+            fn step_if(&mut self, gradients: &tensor_core::Gradients, condition: &tensor_core::Tensor) -> Result<()> {
+                self.engine.step(&self.rule, gradients, Some(condition))
+            }
+
+            fn lr(&self) -> f64 {
+                self.engine.lr
+            }
+
+            fn set_lr(&mut self, lr: f64) {
+                self.engine.lr = lr;
+            }
+
+            fn state_dict(&self) -> tensor_core::StateDict {
+                self.engine.state_dict()
+            }
+
+            #[track_caller]
+            fn load_state_dict(&mut self, dict: &tensor_core::StateDict) -> Result<()> {
+                self.engine.load_state_dict(&self.rule, dict)
+            }
+        }
+    };
+}
