@@ -11,7 +11,7 @@ use crate::error::{Error, Result, bail};
 /// # use tensor_core::DType;
 /// assert_eq!("bf16".parse::<DType>()?, DType::BF16);
 /// assert_eq!(DType::U8.promote(DType::I8)?, DType::I16);
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]

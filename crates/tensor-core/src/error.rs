@@ -44,7 +44,7 @@ pub enum ErrorKind {
 /// let error = a.matmul(&a).unwrap_err();
 /// assert_eq!(error.kind(), ErrorKind::Shape);
 /// assert!(error.to_string().starts_with("matmul: inner dimensions differ: f32[2, 3] and f32[2, 3], at "));
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub struct Error(Box<Details>);
 

@@ -6,7 +6,7 @@ macro_rules! example {
         concat!(
             "\n```\n# use tensor_core::*;\nlet cpu = tensor_cpu::device();\n",
             $($line, "\n",)+
-            "# Result::Ok(())\n```\n"
+            "# Ok::<(), Error>(())\n```\n"
         )
     };
 }

@@ -9,7 +9,7 @@
 //! let x = Tensor::new([[1.0f32, 2.0], [3.0, 4.0]], &tensor_cpu::device())?.requires_grad()?;
 //! let loss = (x.matmul(&x)? * 0.5).slice(s![.., -1])?.sum(..)?;
 //! println!("{}", loss.backward()?[&x]);
-//! # tensor_core::Result::Ok(())
+//! # Ok::<(), tensor_core::Error>(())
 //! ```
 //!
 //! Every method that can fail returns an [`Error`] that names the op, its operands and your line. The operators

@@ -20,7 +20,7 @@ pub const MAX_RANK: usize = 64;
 /// let shape = Shape::from([4, 1, 3]);
 /// assert_eq!((shape.len(), shape.numel()), (3, 12));
 /// assert_eq!(*shape.broadcast(&[5, 1])?, [4, 5, 3]);
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]

@@ -33,7 +33,7 @@ impl DataLayout {
     /// ```
     /// # use tensor_core::DataLayout;
     /// assert_eq!(*DataLayout::Nchw.convert_shape(&[8, 3, 32, 64], DataLayout::Nhwc)?, [8, 32, 64, 3]);
-    /// # tensor_core::Result::Ok(())
+    /// # Ok::<(), tensor_core::Error>(())
     /// ```
     #[track_caller]
     pub fn convert_shape(self, dims: &[usize], to: DataLayout) -> Result<Shape> {
