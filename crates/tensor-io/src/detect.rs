@@ -1,0 +1,79 @@
+//! Tells the format from the first bytes, and names what people get in place of the file that they wanted.
+
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs::UTF_8;
+use tensor_core::Result;
+use tensor_core::internal::{bail, ensure};
+
+use crate::archive::Archive;
+use crate::catalog::Opened;
+use crate::input::{Input, read_vec};
+use crate::shards::Index;
+use crate::{Format, binary, limits, npy, npz, safetensors, text, torch};
+
+/// The pickled number that starts a file from before PyTorch 1.6, after the two bytes of the protocol.
+const LEGACY_TORCH: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub enum Content<'a> {
+    Tensors(Opened<'a>),
+    Index(Index),
+}
+
+/// As [`open`]. The first byte of a safetensors file may be a digit, and only the name tells that from a table.
+pub fn open_named<'a>(mut input: Input<'a>, path: &Path) -> Result<Content<'a>> {
+    if matches!(Format::from_path(path), Ok(Format::Safetensors)) && input.measure()? == 1 {
+        bail!(Format, "truncated: the file has one byte");
+    }
+    open(input)
+}
+
+pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
+    let len = input.measure()?;
+    ensure!(len > 0, Format, "the file is empty");
+    let mut head = vec![0; len.min(512) as usize];
+    input.read_at(0, &mut head)?;
+    input.measure()?;
+
+    let starts_with = |magic: &[u8]| head.iter().zip(magic).all(|(a, b)| a == b);
+    let opened = if starts_with(npy::MAGIC) {
+        npy::open(input, len)
+    } else if starts_with(binary::MAGIC) {
+        binary::open(input, len)
+    } else if starts_with(b"PK\x03\x04") || starts_with(b"PK\x05\x06") {
+        let archive = Archive::open(input, len)?;
+        match torch::root(&archive) {
+            Some(root) => torch::open(archive, &root),
+            None => npz::open(archive),
+        }
+    } else if head.get(8) == Some(&b'{') && head[..8].contains(&0) {
+        safetensors::open(input, len)
+    } else if head.windows(LEGACY_TORCH.len()).take(12).any(|bytes| bytes == LEGACY_TORCH) {
+        bail!(Unsupported, "this is PyTorch's legacy format: load it there and save it again with a current torch.save")
+    } else {
+        return open_text(&mut input, len, &head);
+    };
+    opened.map(Content::Tensors)
+}
+
+fn open_text(input: &mut dyn Read, len: u64, head: &[u8]) -> Result<Content<'static>> {
+    let start = UTF_8.decode(head).0.trim_start().to_lowercase();
+    if start.chars().any(|c| c.is_ascii_control() && !c.is_whitespace()) {
+        let magic = head[..head.len().min(8)].escape_ascii();
+        bail!(Format, "unknown format: it starts with \"{magic}\", which is neither text nor a known magic number");
+    }
+    if start.starts_with("version https://git-lfs") {
+        bail!(Format, "this is a Git LFS pointer, not the file itself: run `git lfs pull`");
+    }
+    if start.starts_with('<') && ["<!doctype", "<html", "<head", "<body", "<?xml"].iter().any(|tag| start.contains(tag))
+    {
+        bail!(Format, "this is an HTML page, not the file itself: the download failed or needs a login");
+    }
+    if start.starts_with('{') {
+        limits::check_header(len, limits::HEADER_BYTES)?;
+        return Index::parse(&UTF_8.decode(&read_vec(input, len)?).0).map(Content::Index);
+    }
+    text::open(&UTF_8.decode(&read_vec(input, len)?).0).map(Content::Tensors)
+}

@@ -1,0 +1,107 @@
+//! Reads and writes tensors: safetensors, NPY, NPZ, PyTorch checkpoints, text tables and two formats of its own.
+//!
+//! ```
+//! use tensor_core::{StateDict, Tensor};
+//!
+//! let cpu = tensor_cpu::device();
+//! let weights = StateDict::from_iter([("bias", Tensor::new([0.5f32, 1.5], &cpu)?)]);
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("model.safetensors");
+//! tensor_io::save(&path, &weights)?;
+//! assert_eq!(tensor_io::load(&path, &cpu)?["bias"].to_vec::<f32>()?, [0.5, 1.5]);
+//! # Ok::<(), tensor_core::Error>(())
+//! ```
+//!
+//! When saving, the extension picks the [`Format`]. When loading, the content does. Nothing in a file is ever executed.
+//!
+//! | To | Use |
+//! |---|---|
+//! | load or save a whole file | [`load`], [`save`], [`save_as`], [`save_sharded`] |
+//! | load or save a file of one array | [`load_tensor`], [`save_tensor`] |
+//! | list a file, read a part of it, fill existing tensors, or map it | [`Reader`] |
+//! | use memory, a writer or a pipe | [`from_bytes`], [`to_bytes`], [`read`], [`write()`], [`StreamReader`] |
+
+#[cfg(target_endian = "big")]
+compile_error!("tensor-io needs a little-endian processor");
+
+mod archive;
+mod binary;
+mod catalog;
+mod detect;
+mod format;
+mod input;
+mod json;
+mod limits;
+#[allow(unsafe_code)]
+mod mapping;
+mod npy;
+mod npz;
+mod reader;
+mod replace;
+mod safetensors;
+mod shards;
+mod stream;
+mod text;
+mod torch;
+
+use std::io::{Cursor, Read};
+use std::path::Path;
+
+use tensor_core::internal::bail;
+use tensor_core::{Device, Result, StateDict, Tensor};
+
+pub use catalog::TensorInfo;
+pub use format::{Format, write};
+pub use reader::Reader;
+pub use shards::save_sharded;
+pub use stream::StreamReader;
+
+/// Loads every tensor in a file, or in all the shards of an `*.index.json`. A lone array has the name `""`.
+///
+/// The tensors own their memory: whatever happens to the file later does not affect them.
+pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<StateDict> {
+    Reader::open(path)?.read_all(device)
+}
+
+/// Loads a file that holds exactly one tensor, such as an NPY file or a table.
+pub fn load_tensor(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
+    let path = path.as_ref();
+    let mut reader = Reader::open(path)?;
+    let count = reader.tensors().len() + reader.unreadable().len();
+    if count != 1 {
+        bail!(Format, "{}: it holds {count} tensors, not one", path.display());
+    }
+    Ok(reader.read_all(device)?.into_iter().next().expect("it holds one").1)
+}
+
+/// Saves in the format that the extension names. If this fails or is killed, an old file at `path` stays whole.
+pub fn save(path: impl AsRef<Path>, dict: &StateDict) -> Result<()> {
+    save_as(&path, dict, Format::from_path(&path)?)
+}
+
+/// As [`save`], whatever the extension.
+pub fn save_as(path: impl AsRef<Path>, dict: &StateDict, format: Format) -> Result<()> {
+    replace::replace(path.as_ref(), |file| write(file, dict, format))
+}
+
+/// Saves one tensor, under the name `""`.
+pub fn save_tensor(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    save(path, &StateDict::from_iter([("", tensor.clone())]))
+}
+
+/// Loads every tensor from the bytes of a file.
+pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<StateDict> {
+    Reader::new(Cursor::new(bytes))?.read_all(device)
+}
+
+/// The bytes of a file. Equal contents give equal bytes.
+pub fn to_bytes(dict: &StateDict, format: Format) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    write(&mut bytes, dict, format)?;
+    Ok(bytes)
+}
+
+/// Reads `source` to its end into memory, and loads that. [`Reader::new`] spares the copy where the source can seek.
+pub fn read(source: impl Read, device: &Device) -> Result<StateDict> {
+    Reader::from_input(input::Input::buffered(source)?)?.read_all(device)
+}

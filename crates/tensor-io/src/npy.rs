@@ -1,0 +1,139 @@
+//! NumPy's NPY: a magic number, a Python dict that describes one array, and the array's bytes.
+
+use std::io::{Read, Write};
+
+use py_literal::Value;
+use tensor_core::internal::{bail, ensure, from_reader};
+use tensor_core::{DType, Device, Result, Tensor};
+
+use crate::catalog::{Catalog, Opened};
+use crate::input::{Input, check_present, read_array, read_vec, swap_bytes};
+use crate::{TensorInfo, limits};
+
+pub const MAGIC: &[u8; 6] = b"\x93NUMPY";
+
+/// How an array's elements are stored.
+pub struct Header {
+    pub info: TensorInfo,
+    pub data_start: u64,
+    big_endian: bool,
+    column_major: bool,
+}
+
+impl Header {
+    /// Reads up to the data, and checks that an input of `len` bytes holds it. As in NumPy, more may follow.
+    pub fn read(source: &mut dyn Read, len: u64) -> Result<Header> {
+        ensure!(read_array(source)? == *MAGIC, Format, "wrong magic number for NPY");
+        let (text_start, text_len) = match read_array(source)? {
+            [1, 0] => (10, u64::from(u16::from_le_bytes(read_array(source)?))),
+            [2 | 3, 0] => (12, u64::from(u32::from_le_bytes(read_array(source)?))),
+            [major, minor] => bail!(Unsupported, "unknown NPY version {major}.{minor}"),
+        };
+        let data_start = text_start + text_len;
+        check_present(data_start, len)?;
+        limits::check_header(text_len, limits::NPY_HEADER_BYTES)?;
+        let header = Header::parse(&String::from_utf8_lossy(&read_vec(source, text_len)?), data_start)?;
+        check_present(header.info.byte_len() as u64, len - data_start)?;
+        Ok(header)
+    }
+
+    fn parse(text: &str, data_start: u64) -> Result<Header> {
+        ensure!(!text.contains("[("), Unsupported, "unsupported dtype: a structured array");
+        // The parser backtracks, so deep nesting would take exponential time. A plain array needs two brackets.
+        ensure!(text.matches(['(', '[', '{']).count() <= 4, Format, "bad header: it is nested too deeply");
+        let Ok(Value::Dict(fields)) = text.trim().parse() else { bail!(Format, "bad header: it is not a Python dict") };
+        let field = |name: &str| {
+            fields.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name)).map(|(_, value)| value)
+        };
+        let (Some(Value::String(descr)), Some(&Value::Boolean(column_major)), Some(Value::Tuple(shape))) =
+            (field("descr"), field("fortran_order"), field("shape"))
+        else {
+            bail!(Format, "bad header: it needs a string 'descr', a bool 'fortran_order' and a tuple 'shape'")
+        };
+        let dims: Option<Vec<usize>> = shape.iter().map(|size| size.as_integer()?.try_into().ok()).collect();
+        let Some(dims) = dims else { bail!(Format, "bad header: a size in the shape is negative or overflows") };
+        let info = TensorInfo::new(parse_dtype(descr)?, &dims)?;
+        Ok(Header { info, data_start, big_endian: descr.starts_with('>'), column_major })
+    }
+
+    /// The array whose stored bytes `fill` supplies.
+    pub fn tensor(&self, device: &Device, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Tensor> {
+        let dtype = self.info.dtype();
+        self.arranged(from_reader(self.info.shape(), dtype, device, |bytes| {
+            fill(bytes)?;
+            if self.big_endian {
+                swap_bytes(bytes, dtype);
+            }
+            Ok(())
+        })?)
+    }
+
+    /// Column-major data stays as it is, under a view.
+    fn arranged(&self, stored: Tensor) -> Result<Tensor> {
+        if !self.column_major {
+            return Ok(stored);
+        }
+        let reversed: Vec<_> = stored.dims().iter().rev().copied().collect();
+        stored.reshape(&reversed[..])?.permute((0..reversed.len()).rev().collect::<Vec<_>>())
+    }
+}
+
+/// NumPy's name for a dtype, without the byte order.
+fn type_code(dtype: DType) -> Option<String> {
+    let kind = match dtype {
+        DType::BF16 => return None,
+        DType::Bool => 'b',
+        _ if dtype.is_float() => 'f',
+        _ if dtype.is_signed() => 'i',
+        _ => 'u',
+    };
+    Some(format!("{kind}{}", dtype.size()))
+}
+
+fn parse_dtype(descr: &str) -> Result<DType> {
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    if let Some(&dtype) = DType::ALL.iter().find(|&&dtype| type_code(dtype).is_some_and(|known| known == code)) {
+        return Ok(dtype);
+    }
+    let family = match code.as_bytes() {
+        b"f1" => "fp8",
+        b"f12" | b"f16" => "long double",
+        [b'c', ..] => "complex",
+        [b'S' | b'U' | b'a', ..] => "strings",
+        [b'O', ..] => "pickled Python objects",
+        [b'M', ..] => "datetime",
+        [b'm', ..] => "timedelta",
+        [b'V', ..] => "void: bytes of a type that the file does not name",
+        _ => "unknown",
+    };
+    bail!(Unsupported, "unsupported dtype {descr:?} ({family})")
+}
+
+pub fn open(mut input: Input<'_>, len: u64) -> Result<Opened<'_>> {
+    let header = Header::read(&mut input, len)?;
+    let mut catalog = Catalog::default();
+    catalog.add(String::new(), header.info.clone())?;
+    Ok(Opened::new(catalog, move |_, info, device| {
+        if header.big_endian {
+            header.tensor(device, |bytes| input.read_at(header.data_start, bytes))
+        } else {
+            header.arranged(input.tensor_at(header.data_start, info, device)?)
+        }
+    }))
+}
+
+/// Writes the bytes that `numpy.save` would, but for its spare padding.
+pub fn write(sink: &mut dyn Write, tensor: &Tensor) -> Result<()> {
+    let dtype = tensor.dtype();
+    let Some(code) = type_code(dtype) else {
+        bail!(Unsupported, "NumPy has no {dtype}: cast to f32, or save as .safetensors")
+    };
+    let order = if dtype.size() == 1 { '|' } else { '<' };
+    let shape = Value::Tuple(tensor.dims().iter().map(|&size| Value::Integer(size.into())).collect());
+    let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {shape}, }}");
+    // Ten bytes come before the text and a newline after it, and the data starts at a multiple of 64.
+    let width = (text.len() + 11).next_multiple_of(64) - 11;
+    sink.write_all(&[&MAGIC[..], &[1, 0], &(width as u16 + 1).to_le_bytes()].concat())?;
+    writeln!(sink, "{text:width$}")?;
+    Ok(sink.write_all(&tensor.to_bytes()?)?)
+}

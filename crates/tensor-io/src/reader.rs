@@ -1,0 +1,152 @@
+//! An open file of any format: its listing, and its tensors on demand.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+
+use tensor_core::internal::{bail, ensure};
+use tensor_core::{Device, Error, Result, StateDict, Tensor};
+
+use crate::catalog::{Opened, in_tensor};
+use crate::detect::{self, Content};
+use crate::input::Input;
+use crate::{TensorInfo, shards};
+
+/// Opens a path, for reading or by mapping it.
+pub type Opener<'a> = &'a dyn Fn(&Path) -> Result<Input<'static>>;
+
+/// A file whose names, dtypes and shapes are known, and whose data is read when asked for.
+///
+/// Opening reads only headers, except in the text formats, which are parsed whole.
+///
+/// ```
+/// # use tensor_core::{DType, StateDict, Tensor};
+/// # use tensor_io::{Format, Reader};
+/// # let cpu = tensor_cpu::device();
+/// # let dict = StateDict::from_iter([("weight", Tensor::ones([2, 3], DType::F32, &cpu)?)]);
+/// # let file = std::io::Cursor::new(tensor_io::to_bytes(&dict, Format::Npz)?);
+/// let mut reader = Reader::new(file)?;
+/// for (name, info) in reader.tensors() {
+///     println!("{name}: {}{}", info.dtype(), info.shape());
+/// }
+/// assert_eq!(reader.read("weight", &cpu)?.dims(), [2, 3]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+pub struct Reader<'a> {
+    path: Option<PathBuf>,
+    opened: Opened<'a>,
+}
+
+impl Reader<'static> {
+    /// Opens a file, or all the shards of an `*.index.json`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Reader<'static>> {
+        Reader::from_path(path.as_ref(), &Input::open)
+    }
+
+    pub(crate) fn from_path(path: &Path, opener: Opener<'_>) -> Result<Reader<'static>> {
+        let opened = opener(path).and_then(|input| detect::open_named(input, path)).and_then(|content| match content {
+            Content::Tensors(opened) => Ok(opened),
+            Content::Index(index) => shards::open(&index, path, opener),
+        });
+        Ok(Reader { opened: opened.map_err(|error| error.context(path.display()))?, path: Some(path.into()) })
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// Opens a source that holds a file, from its first byte to its last. For memory, pass a [`std::io::Cursor`].
+    pub fn new(source: impl Read + Seek + 'a) -> Result<Reader<'a>> {
+        Reader::from_input(Input::Other(Box::new(source)))
+    }
+
+    pub(crate) fn from_input(input: Input<'a>) -> Result<Reader<'a>> {
+        match detect::open(input)? {
+            Content::Tensors(opened) => Ok(Reader { path: None, opened }),
+            Content::Index(_) => bail!(Unsupported, "an index of shards can be opened only by its path"),
+        }
+    }
+
+    /// The tensors that can be read, in the file's order.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, &TensorInfo)> {
+        self.opened.catalog.tensors.iter().map(|(name, info)| (name.as_str(), info))
+    }
+
+    /// The entries that cannot be read, such as an array of strings among numeric ones, each with the reason.
+    pub fn unreadable(&self) -> impl ExactSizeIterator<Item = (&str, &Error)> {
+        self.opened.catalog.unreadable.iter().map(|(name, reason)| (name.as_str(), reason))
+    }
+
+    /// The file's metadata, which is empty if its format has none.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.opened.catalog.metadata
+    }
+
+    /// Reads one tensor, and nothing of the others.
+    pub fn read(&mut self, name: &str, device: &Device) -> Result<Tensor> {
+        let (index, _) = self.find(name).map_err(|error| self.in_file(error))?;
+        self.fetch(index, device)
+    }
+
+    /// Reads all tensors and the metadata. An [unreadable](Reader::unreadable) entry is an error.
+    pub fn read_all(&mut self, device: &Device) -> Result<StateDict> {
+        if let Some((name, reason)) = self.unreadable().next() {
+            return Err(self.in_file(refusal(name, reason)));
+        }
+        let count = self.tensors().len();
+        let tensors = (0..count).map(|index| self.fetch(index, device)).collect::<Result<Vec<_>>>()?;
+        let mut dict: StateDict = self.tensors().map(|(name, _)| name).zip(tensors).collect();
+        dict.metadata_mut().clone_from(self.metadata());
+        Ok(dict)
+    }
+
+    /// Overwrites each tensor in `targets` with the file's tensor of that name, converted to its dtype and device.
+    ///
+    /// All names and shapes are checked before the first write. The file may hold other tensors too. One tensor is read
+    /// at a time, so if the data turns out to be damaged, the targets before it have been overwritten.
+    pub fn read_into(&mut self, targets: &mut StateDict) -> Result<()> {
+        let matching = |(name, target): (&str, &Tensor)| {
+            let (index, info) = self.find(name)?;
+            let (found, wanted) = (info.shape(), target.shape());
+            ensure!(found == wanted, Shape, "tensor {name:?} has shape {found} in the file, but {wanted} is needed");
+            Ok(index)
+        };
+        let indices = targets.iter().map(matching).collect::<Result<Vec<_>>>().map_err(|error| self.in_file(error))?;
+        for ((name, target), index) in targets.iter_mut().zip(indices) {
+            let tensor = self.fetch(index, target.device())?;
+            let copied = tensor_core::no_grad(|| target.copy_from(&tensor));
+            copied.map_err(|error| self.in_file(in_tensor(name)(error)))?;
+        }
+        Ok(())
+    }
+
+    fn find(&self, name: &str) -> Result<(usize, &TensorInfo)> {
+        let catalog = &self.opened.catalog;
+        match (catalog.tensors.get_full(name), catalog.unreadable.get(name)) {
+            (Some((index, _, info)), _) => Ok((index, info)),
+            (_, Some(reason)) => Err(refusal(name, reason)),
+            _ => bail!(Format, "there is no tensor {name:?}"),
+        }
+    }
+
+    fn fetch(&mut self, index: usize, device: &Device) -> Result<Tensor> {
+        let (name, info) = self.opened.catalog.tensors.get_index(index).expect("the index is from the catalog");
+        (self.opened.fetch)(index, info, device).map_err(|error| self.in_file(in_tensor(name)(error)))
+    }
+
+    fn in_file(&self, error: Error) -> Error {
+        match &self.path {
+            Some(path) => error.context(path.display()),
+            None => error,
+        }
+    }
+}
+
+fn refusal(name: &str, reason: &Error) -> Error {
+    in_tensor(name)(Error::new(reason.kind(), reason.to_string()))
+}
+
+impl fmt::Debug for Reader<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("path", &self.path).field("tensors", &self.opened.catalog.tensors).finish()
+    }
+}

@@ -1,0 +1,137 @@
+//! safetensors: a length, a JSON header, and the tensors' bytes without gaps.
+//!
+//! The `safetensors` crate holds its header in hash maps, which lose the order and hide a repeated name.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Write;
+
+use serde::de::{MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tensor_core::internal::ensure;
+use tensor_core::{DType, Error, ErrorKind, Result, StateDict};
+
+use crate::catalog::{Catalog, Opened, in_tensor};
+use crate::input::{Input, check_exact, check_present, read_array, read_vec};
+use crate::{TensorInfo, json, limits};
+
+const METADATA: &str = "__metadata__";
+
+#[derive(Default)]
+struct Header {
+    metadata: BTreeMap<String, String>,
+    entries: Vec<(String, Entry)>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: [u64; 2],
+}
+
+pub fn open(mut input: Input<'_>, len: u64) -> Result<Opened<'_>> {
+    let header_len = u64::from_le_bytes(read_array(&mut input)?);
+    check_present(header_len, len - 8)?;
+    limits::check_header(header_len, limits::HEADER_BYTES)?;
+    let header: Header = json::parse(&read_vec(&mut input, header_len)?)?;
+    let data_start = 8 + header_len;
+    let data_len = header.data_len()?;
+
+    let mut catalog = Catalog { metadata: header.metadata, ..Catalog::default() };
+    let mut offsets = Vec::new();
+    for (name, Entry { dtype, shape, data_offsets: [start, end] }) in header.entries {
+        let Some(&known) = DType::ALL.iter().find(|known| known.name().eq_ignore_ascii_case(&dtype)) else {
+            catalog.add_unreadable(name, Error::new(ErrorKind::Unsupported, unsupported(&dtype)))?;
+            continue;
+        };
+        let info = TensorInfo::new(known, &shape).map_err(in_tensor(&name))?;
+        let (needed, given) = (info.byte_len() as u64, end - start);
+        ensure!(needed == given, Format, "bad offsets: tensor {name:?} needs {needed} bytes, but has {given}");
+        catalog.add(name, info)?;
+        offsets.push(start);
+    }
+    check_exact(data_len, len - data_start)?;
+    Ok(Opened::new(catalog, move |index, info, device| input.tensor_at(data_start + offsets[index], info, device)))
+}
+
+fn unsupported(dtype: &str) -> String {
+    let family = match dtype.as_bytes() {
+        [b'F', b'8', ..] => "fp8",
+        [b'C', b'0'..=b'9', ..] => "complex",
+        _ => "unknown",
+    };
+    format!("unsupported dtype {dtype:?} ({family})")
+}
+
+pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
+    ensure!(dict.get(METADATA).is_none(), Unsupported, "safetensors reserves the name {METADATA:?}");
+    // The header keeps the dict's order. The data has the widest dtypes first, which aligns every tensor.
+    let mut by_width: Vec<_> = dict.iter().map(|(_, tensor)| tensor).enumerate().collect();
+    by_width.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+    let (mut offsets, mut end) = (vec![[0; 2]; dict.len()], 0u64);
+    for &(index, tensor) in &by_width {
+        let start = end;
+        end = start.saturating_add(TensorInfo::new(tensor.dtype(), tensor.dims())?.byte_len() as u64);
+        offsets[index] = [start, end];
+    }
+    let entries = dict.iter().zip(offsets).map(|((name, tensor), data_offsets)| {
+        (name.into(), Entry { dtype: tensor.dtype().name().to_uppercase(), shape: tensor.dims().into(), data_offsets })
+    });
+    let mut header = json::encode(&Header { metadata: dict.metadata().clone(), entries: entries.collect() })?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    sink.write_all(&(header.len() as u64).to_le_bytes())?;
+    sink.write_all(&header)?;
+    by_width.iter().try_for_each(|(_, tensor)| Ok(sink.write_all(&tensor.to_bytes()?)?))
+}
+
+impl Header {
+    /// Checks that the tensors tile the data.
+    fn data_len(&self) -> Result<u64> {
+        let mut spans: Vec<_> = self.entries.iter().map(|(name, entry)| (entry.data_offsets, name)).collect();
+        spans.sort_unstable();
+        spans.into_iter().try_fold(0, |reached, ([start, end], name)| {
+            ensure!(start <= end, Format, "bad offsets: tensor {name:?} ends before it starts");
+            ensure!(start == reached, Format, "bad offsets: tensor {name:?} starts at byte {start}, not at {reached}");
+            Ok(end)
+        })
+    }
+}
+
+impl Serialize for Header {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if !self.metadata.is_empty() {
+            map.serialize_entry(METADATA, &self.metadata)?;
+        }
+        self.entries.iter().try_for_each(|(name, entry)| map.serialize_entry(name, entry))?;
+        map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Header, D::Error> {
+        deserializer.deserialize_map(Header::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Header {
+    type Value = Header;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Header, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if name == METADATA {
+                self.metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
+            } else {
+                self.entries.push((name, map.next_value()?));
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,125 @@
+//! Sets of files with a JSON index, as Hugging Face stores large models.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Write;
+use std::path::{Component, Path};
+
+use serde::Deserialize;
+use tensor_core::internal::{bail, ensure};
+use tensor_core::{Result, StateDict};
+
+use crate::catalog::{Catalog, Opened};
+use crate::detect::{self, Content};
+use crate::reader::Opener;
+use crate::replace::replace;
+use crate::{Format, TensorInfo, json, save_as};
+
+const SUFFIX: &str = ".safetensors.index.json";
+
+#[derive(Default, Deserialize)]
+pub struct Index {
+    /// The file that holds each tensor.
+    weight_map: BTreeMap<String, String>,
+}
+
+impl Index {
+    pub fn parse(text: &str) -> Result<Index> {
+        json::parse(text.as_bytes()).map_err(|error| error.context("this JSON is not an index of shards"))
+    }
+
+    fn files(&self) -> BTreeSet<&str> {
+        self.weight_map.values().map(String::as_str).collect()
+    }
+}
+
+pub fn open(index: &Index, path: &Path, opener: Opener<'_>) -> Result<Opened<'static>> {
+    let (mut catalog, mut shards, mut places) = (Catalog::default(), Vec::new(), Vec::new());
+    for file in index.files() {
+        let shard = open_shard(path, file, opener).map_err(|error| error.context(format_args!("shard {file}")))?;
+        for (place, (name, info)) in shard.catalog.tensors.into_iter().enumerate() {
+            catalog.add(name, info)?;
+            places.push((shards.len(), place));
+        }
+        shard.catalog.unreadable.into_iter().try_for_each(|(name, reason)| catalog.add_unreadable(name, reason))?;
+        catalog.metadata.extend(shard.catalog.metadata);
+        shards.push((file.to_owned(), shard.fetch));
+    }
+    for (name, file) in &index.weight_map {
+        ensure!(catalog.contains(name), Format, "tensor {name:?} is missing from shard {file}");
+    }
+    Ok(Opened::new(catalog, move |index, info, device| {
+        let (shard, place) = places[index];
+        let (file, fetch) = &mut shards[shard];
+        fetch(place, info, device).map_err(|error| error.context(format_args!("shard {file}")))
+    }))
+}
+
+fn open_shard(index_path: &Path, file: &str, opener: Opener<'_>) -> Result<Opened<'static>> {
+    ensure!(stays_in_folder(file), Format, "it lies outside the index's folder");
+    let path = index_path.with_file_name(file);
+    match detect::open_named(opener(&path)?, &path)? {
+        Content::Tensors(opened) => Ok(opened),
+        Content::Index(_) => bail!(Format, "it is another index"),
+    }
+}
+
+fn stays_in_folder(file: &str) -> bool {
+    Path::new(file).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// Saves safetensors files of at most `shard_bytes` of data each, beside an index named like
+/// `model.safetensors.index.json`. A larger tensor gets a file of its own.
+///
+/// An old set stays whole until the new index replaces its index, and its shards are deleted after that. So that both
+/// fit side by side, the new shards' names may have an extra number.
+pub fn save_sharded(index_path: impl AsRef<Path>, dict: &StateDict, shard_bytes: usize) -> Result<()> {
+    let path = index_path.as_ref();
+    let Some(stem) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(SUFFIX)) else {
+        bail!(InvalidArgument, "{}: the name of an index must end in {SUFFIX}", path.display())
+    };
+    ensure!(!dict.is_empty(), InvalidArgument, "{}: there is no tensor to make a shard of", path.display());
+    let (shards, total_size) = split(dict, shard_bytes)?;
+    let old = fs::read_to_string(path).ok().and_then(|text| Index::parse(&text).ok()).unwrap_or_default();
+    let old = old.files();
+    let files = unused_names(stem, shards.len(), &old);
+
+    let mut weight_map = BTreeMap::new();
+    for (shard, file) in shards.iter().zip(&files) {
+        save_as(path.with_file_name(file), shard, Format::Safetensors)?;
+        weight_map.extend(shard.names().map(|name| (name, file)));
+    }
+    let index = serde_json::json!({ "metadata": { "total_size": total_size }, "weight_map": weight_map });
+    replace(path, |file| Ok(file.write_all(&json::encode(&index)?)?))?;
+
+    // An index from elsewhere may name files that are not its own. A shard that stays behind only costs space.
+    for file in old.into_iter().filter(|file| file.starts_with(&format!("{stem}-0")) && stays_in_folder(file)) {
+        _ = fs::remove_file(path.with_file_name(file));
+    }
+    Ok(())
+}
+
+/// The shards, each with all the metadata, and the bytes in them.
+fn split(dict: &StateDict, shard_bytes: usize) -> Result<(Vec<StateDict>, usize)> {
+    let mut empty = StateDict::new();
+    empty.metadata_mut().clone_from(dict.metadata());
+    let (mut shards, mut filled, mut total) = (Vec::new(), 0usize, 0usize);
+    for (name, tensor) in dict.iter() {
+        let bytes = TensorInfo::new(tensor.dtype(), tensor.dims())?.byte_len();
+        (filled, total) = (filled.saturating_add(bytes), total.saturating_add(bytes));
+        if shards.is_empty() || filled > shard_bytes {
+            shards.push(empty.clone());
+            filled = bytes;
+        }
+        shards.last_mut().expect("one was pushed").insert(name, tensor.clone());
+    }
+    Ok((shards, total))
+}
+
+fn unused_names(stem: &str, count: usize, used: &BTreeSet<&str>) -> Vec<String> {
+    let names = |generation: usize| -> Vec<String> {
+        let extra = if generation == 0 { String::new() } else { format!(".{generation}") };
+        (1..=count).map(|shard| format!("{stem}-{shard:05}-of-{count:05}{extra}.safetensors")).collect()
+    };
+    (0..).map(names).find(|names| names.iter().all(|name| !used.contains(name.as_str()))).expect("few names are used")
+}

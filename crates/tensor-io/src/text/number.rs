@@ -1,0 +1,55 @@
+//! One element as text and back, without loss.
+
+use std::io::{self, Write};
+use std::str::FromStr;
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use tensor_core::internal::with_element;
+use tensor_core::{DType, Result, Tensor, bf16, f16};
+
+/// Writes the elements with a line for each run of `width`.
+pub fn write_rows(sink: &mut dyn Write, tensor: &Tensor, width: usize, delimiter: &str) -> Result<()> {
+    let dtype = tensor.dtype();
+    for (index, element) in tensor.to_bytes()?.chunks_exact(dtype.size()).enumerate() {
+        with_element!(dtype, bool as u8, T => pod_read_unaligned::<T>(element).write(sink))?;
+        let ends_row = (index + 1) % width == 0 || index + 1 == tensor.numel();
+        sink.write_all(if ends_row { b"\n" } else { delimiter.as_bytes() })?;
+    }
+    Ok(())
+}
+
+/// Appends the element that `word` spells, unless it spells none of this dtype.
+pub fn parse_into(bytes: &mut Vec<u8>, word: &str, dtype: DType) -> Option<()> {
+    match (dtype, word) {
+        (DType::Bool, "0" | "false") => bytes.push(0),
+        (DType::Bool, "1" | "true") => bytes.push(1),
+        (DType::Bool, _) => return None,
+        _ => with_element!(dtype, bool as u8, T => bytes.extend_from_slice(bytes_of(&T::parse(word)?))),
+    }
+    Some(())
+}
+
+trait Number: Pod + FromStr + std::fmt::Debug {
+    /// `Debug` gives a float's shortest digits that parse back to it, with an exponent if it is huge or tiny.
+    fn write(self, sink: &mut dyn Write) -> io::Result<()> {
+        write!(sink, "{self:?}")
+    }
+
+    fn parse(word: &str) -> Option<Self> {
+        word.parse().ok()
+    }
+}
+
+macro_rules! numbers {
+    (integers: $($integer:ty),+; floats: $($float:ty),+) => {
+        $(impl Number for $integer {})+
+        $(impl Number for $float {
+            /// Digits that round to infinity are out of range.
+            fn parse(word: &str) -> Option<Self> {
+                word.parse().ok().filter(|value: &Self| !value.is_infinite() || !word.contains(char::is_numeric))
+            }
+        })+
+    };
+}
+
+numbers!(integers: u8, i8, u16, i16, u32, i32, u64, i64; floats: f16, bf16, f32, f64);

@@ -1,0 +1,94 @@
+//! Files on disk: shards, parts of a file, existing tensors and mappings.
+
+use std::fs;
+use std::io::Cursor;
+
+use tensor_core::{ErrorKind, StateDict};
+use tensor_cpu::device;
+use tensor_io::{Format, Reader, load, load_tensor, save, save_sharded, save_tensor, to_bytes};
+
+use crate::{contents, counting, floats, one};
+
+fn two() -> StateDict {
+    StateDict::from_iter([("a", counting(&[2])), ("b", counting(&[5000]))])
+}
+
+#[test]
+fn damage_to_one_tensor_spares_the_listing_and_the_others() {
+    for format in [Format::Npz, Format::Binary] {
+        let mut bytes = to_bytes(&two(), format).unwrap();
+        bytes[10_000] ^= 1;
+        let mut reader = Reader::new(Cursor::new(bytes)).unwrap();
+        assert_eq!(
+            reader.tensors().map(|(name, info)| (name, info.byte_len())).collect::<Vec<_>>(),
+            [("a", 8), ("b", 20_000)]
+        );
+        assert_eq!(floats(&reader.read("a", &device()).unwrap()), [0.0, 1.0]);
+        assert!(reader.read("b", &device()).unwrap_err().to_string().contains("checksum"));
+    }
+}
+
+#[test]
+fn existing_tensors_are_filled_only_if_all_shapes_match() {
+    let mut reader = Reader::new(Cursor::new(to_bytes(&two(), Format::Safetensors).unwrap())).unwrap();
+    let mut targets = StateDict::from_iter([("a", counting(&[2]).neg().unwrap()), ("b", counting(&[3]))]);
+    assert_eq!(reader.read_into(&mut targets).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(floats(&targets["a"]), [0.0, -1.0]);
+    targets.remove("b");
+    reader.read_into(&mut targets).unwrap();
+    assert_eq!(floats(&targets["a"]), [0.0, 1.0]);
+}
+
+#[test]
+fn a_tensor_read_by_several_threads_is_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, tensor) = (folder.path().join("LARGE.NPY"), counting(&[1_300_001]));
+    save_tensor(&path, &tensor).unwrap();
+    assert!(load_tensor(&path, &device()).unwrap().to_bytes().unwrap() == tensor.to_bytes().unwrap());
+}
+
+#[test]
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn saving_over_a_file_leaves_its_loaded_and_mapped_tensors_intact() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.safetensors");
+    save(&path, &two()).unwrap();
+    let loaded = load(&path, &device()).unwrap();
+    // SAFETY: the file is only ever replaced.
+    let mapped = unsafe { Reader::map(&path) }.unwrap().read_all(&device()).unwrap();
+    save(&path, &mapped).unwrap();
+    save(&path, &one("c", counting(&[1]))).unwrap();
+    assert!(contents(&loaded) == contents(&two()) && contents(&mapped) == contents(&two()));
+}
+
+#[test]
+#[cfg(unix)]
+fn saving_keeps_links_and_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = tempfile::tempdir().unwrap();
+    let (file, link) = (folder.path().join("file.npz"), folder.path().join("link.npz"));
+    fs::write(&file, "").unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&file, &link).unwrap();
+    save(&link, &two()).unwrap();
+    assert_eq!(load(&file, &device()).unwrap().len(), 2);
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+fn a_new_set_of_shards_takes_the_place_of_the_old() {
+    let folder = tempfile::tempdir().unwrap();
+    let (index, mut dict) = (folder.path().join("model.safetensors.index.json"), two());
+    for epoch in 0..3 {
+        dict.set_metadata("epoch", epoch);
+        save_sharded(&index, &dict, 100).unwrap();
+        let loaded = load(&index, &device()).unwrap();
+        assert!(contents(&loaded) == contents(&dict) && loaded.metadata() == dict.metadata());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+    }
+    fs::remove_file(folder.path().join("model-00002-of-00002.safetensors")).unwrap();
+    assert!(load(&index, &device()).unwrap_err().to_string().contains("index.json: shard model-00002-of-00002"));
+    fs::write(&index, r#"{"weight_map": {"a": "../a.safetensors"}}"#).unwrap();
+    assert!(load(&index, &device()).unwrap_err().to_string().contains("outside"));
+}

@@ -1,0 +1,94 @@
+//! Bad files get an error that names the cause.
+
+use std::io::{Cursor, Write};
+
+use tensor_cpu::device;
+use tensor_io::{Format, StreamReader, from_bytes, to_bytes};
+
+use crate::{assert_refused, counting, one};
+
+fn safetensors(header: &str) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
+}
+
+fn npy(shape: &str) -> Vec<u8> {
+    let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}\n");
+    [b"\x93NUMPY\x02\x00", &(header.len() as u32).to_le_bytes()[..], header.as_bytes()].concat()
+}
+
+fn checkpoint(pickle: &[u8]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    zip.start_file("archive/data.pkl", options).unwrap();
+    zip.write_all(pickle).unwrap();
+    zip.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_file_cut_anywhere_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["cut.safetensors", "cut.tensors", "cut.tensors.txt", "cut.npy", "cut.npz"] {
+        let path = folder.path().join(name);
+        let bytes = to_bytes(&one("w", counting(&[3])), Format::from_path(name).unwrap()).unwrap();
+        for len in 0..bytes.trim_ascii_end().len() {
+            std::fs::write(&path, &bytes[..len]).unwrap();
+            let error = tensor_io::load(&path, &device()).expect_err(&format!("{name} cut to {len} bytes"));
+            assert!(error.to_string().contains(name), "{error}");
+        }
+    }
+}
+
+#[test]
+fn any_flipped_bit_in_the_binary_format_is_noticed() {
+    let bytes = include_bytes!("data/v1.tensors");
+    for bit in 0..bytes.len() * 8 {
+        let mut bytes = *bytes;
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        assert!(from_bytes(&bytes, &device()).is_err(), "bit {bit}");
+        assert!(StreamReader::new(&bytes[..]).read(&device()).is_err(), "bit {bit}");
+    }
+    assert_refused([&bytes[..], b"x"].concat(), "trailing");
+}
+
+#[test]
+fn stand_ins_for_a_file_are_named() {
+    assert_refused("", "empty");
+    assert_refused("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n", "Git LFS pointer");
+    assert_refused("\n<!DOCTYPE html><title>404</title>", "HTML page");
+    assert_refused([0; 64], "unknown format");
+}
+
+#[test]
+fn a_repeated_name_is_refused() {
+    let entry = r#""w":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}"#;
+    assert_refused(safetensors(&format!("{{{entry},{entry}}}")), "duplicate name");
+}
+
+#[test]
+fn claims_in_headers_are_checked_before_allocating() {
+    assert_refused(npy("(1000000000000,)"), "truncated");
+    assert_refused(npy("(0, 4294967296, 4294967296)"), "overflows");
+    assert_refused(npy(&format!("({})", "1,".repeat(65))), "over the limit of 64");
+    assert_refused(npy(&"(".repeat(10_000)), "nested");
+    assert_refused(npy(&" ".repeat(70_000)), "over the limit");
+    let huge = r#"{"w":{"dtype":"U8","shape":[1000000000000],"data_offsets":[0,1000000000000]}}"#;
+    assert_refused(safetensors(huge), "truncated");
+    assert_refused(safetensors(&format!("{{}}{}", " ".repeat(32 << 20))), "over the limit");
+    assert_refused("tensors 1\ntensor \"w\" u8 [1000000000000]\n1\nend", "only 1 of");
+
+    // The directory of an archive says that a few bytes inflate to 4 GB.
+    let mut zip = to_bytes(&one("w", counting(&[3])), Format::NpzDeflated).unwrap();
+    let entry = zip.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    zip[entry + 24..][..4].copy_from_slice(&4_000_000_000u32.to_le_bytes());
+    assert_refused(zip, "4000000000 bytes are declared");
+}
+
+#[test]
+fn claims_in_pickles_are_bounded() {
+    let tensor = &b"ctorch._utils\n_rebuild_tensor_v2\n)R"[..];
+    assert_refused(checkpoint(&[tensor, &[0x85; 100_000], b"."].concat()), "nesting");
+    assert_refused(checkpoint(&[tensor, &b"2\x86".repeat(60), b"."].concat()), "number of tensors");
+    assert_refused(checkpoint(&[b"]2a", tensor, b"a."].concat()), "nesting");
+    assert_refused(checkpoint(&vec![b']'; 5 << 20]), "over the limit");
+    assert_refused(checkpoint(b"\x8e\xff\xff\xff\xff\xff\xff\xff\xff"), "truncated");
+}

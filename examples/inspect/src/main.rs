@@ -1,0 +1,83 @@
+//! Lists a file's tensors, prints one, or converts between formats.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tensor_core::{Result, StateDict};
+use tensor_io::{Format, Reader};
+
+/// Reads safetensors, NPY, NPZ, PyTorch checkpoints, shard indexes, text tables, .tensors and .tensors.txt
+#[derive(Parser)]
+enum Command {
+    /// Lists the names, dtypes, shapes and metadata
+    List { file: PathBuf },
+    /// Prints one tensor; a lone array needs no name
+    Print { file: PathBuf, name: Option<String> },
+    /// Saves a file in the format that the output's extension names
+    Convert {
+        input: PathBuf,
+        output: PathBuf,
+        /// Keep only this tensor; may be repeated
+        #[arg(long, value_name = "NAME")]
+        only: Vec<String>,
+        /// Compress an NPZ output
+        #[arg(long)]
+        deflate: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::List { file } => list(&file),
+        Command::Print { file, name } => print(&file, name.as_deref()),
+        Command::Convert { input, output, only, deflate } => convert(&input, &output, &only, deflate),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn list(file: &Path) -> Result<()> {
+    let (reader, mut out) = (Reader::open(file)?, io::stdout().lock());
+    for (name, info) in reader.tensors() {
+        writeln!(out, "{name:?} {}{}", info.dtype(), info.shape())?;
+    }
+    for (name, reason) in reader.unreadable() {
+        writeln!(out, "{name:?} cannot be read: {reason}")?;
+    }
+    for (key, value) in reader.metadata() {
+        writeln!(out, "metadata {key:?} = {value:?}")?;
+    }
+    Ok(())
+}
+
+fn print(file: &Path, name: Option<&str>) -> Result<()> {
+    let cpu = tensor_cpu::device();
+    let tensor = match name {
+        Some(name) => Reader::open(file)?.read(name, &cpu)?,
+        None => tensor_io::load_tensor(file, &cpu)?,
+    };
+    Ok(writeln!(io::stdout(), "{tensor}")?)
+}
+
+fn convert(input: &Path, output: &Path, only: &[String], deflate: bool) -> Result<()> {
+    let format = match Format::from_path(output)? {
+        Format::Npz if deflate => Format::NpzDeflated,
+        format => format,
+    };
+    let (mut reader, cpu) = (Reader::open(input)?, tensor_cpu::device());
+    let mut dict: StateDict = match only {
+        [] => reader.read_all(&cpu)?,
+        names => names.iter().map(|name| Ok((name, reader.read(name, &cpu)?))).collect::<Result<_>>()?,
+    };
+    dict.metadata_mut().clone_from(reader.metadata());
+    if !format.holds_metadata() && !dict.metadata().is_empty() {
+        eprintln!("note: {} cannot hold the metadata, which is left out", output.display());
+        dict.metadata_mut().clear();
+    }
+    tensor_io::save_as(output, &dict, format)
+}
