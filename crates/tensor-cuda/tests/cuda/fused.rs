@@ -7,7 +7,7 @@ use tensor_core::{DType, Device, Result};
 use tensor_cuda::Cuda;
 
 use crate::gpu;
-use crate::oracle::{Operand, agree, done};
+use crate::oracle::{Operand, agree, done, run};
 
 /// Lengths for a lone thread, part of a warp, a warp and a block, most of them unaligned.
 const ROWS: [(DType, usize, usize); 5] =
@@ -38,6 +38,25 @@ fn softmax_takes_rows_of_every_team_size() -> Result<()> {
             done(backend.softmax_statistics(from[0], max.reborrow(), log_sum.reborrow()))
         })?;
     }
+    Ok(())
+}
+
+/// The CPU has no such kernel, so the formulas stand in for it.
+#[test]
+fn softmax_runs_along_a_strided_dimension_in_f64() -> Result<()> {
+    let gpu = gpu!();
+    let (dims, line) = ([3, 5, 37], |i: usize| (0..5).map(move |along| i / 185 * 185 + along * 37 + i % 37));
+    let (input, grad) = (Operand::random(DType::F64, &dims), Operand::random(DType::F64, &dims));
+    let got = run(&gpu, &[&input, &grad], &[&input, &input], &|backend, from, to| {
+        let [output, result] = to else { unreachable!() };
+        done(backend.softmax(from[0], false, output.reborrow()))?;
+        done(backend.softmax_backward(output.as_view(), from[1], false, result.reborrow()))
+    })?;
+    let (x, grad) = (input.floats(), grad.floats());
+    let y = |i: usize| x[i].exp() / line(i).map(|j| x[j].exp()).sum::<f64>();
+    let slope = |i: usize| y(i) * (grad[i] - line(i).map(|j| y(j) * grad[j]).sum::<f64>());
+    got[0].assert_matches(&Operand::new(DType::F64, &dims, |i, _| y(i)), "output");
+    got[1].assert_matches(&Operand::new(DType::F64, &dims, |i, _| slope(i)), "gradient");
     Ok(())
 }
 

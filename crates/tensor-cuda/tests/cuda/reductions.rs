@@ -1,8 +1,8 @@
 //! Reductions, scans and sorts, at sizes that take several blocks and passes.
 
-use tensor_core::backend::Instruction::{Binary, Input};
+use tensor_core::backend::Instruction::{Binary, Constant, Input};
 use tensor_core::backend::ReduceOp::{ArgMax, ArgMin, Max, Min, Prod, Sum};
-use tensor_core::backend::{BinaryOp, Class, Program, ReduceOp};
+use tensor_core::backend::{BinaryOp, Class, Layout, Program, ReduceOp, View, ViewMut};
 use tensor_core::{DType, Device, Result};
 
 use crate::elementwise::program;
@@ -108,6 +108,27 @@ fn sorts_are_stable_within_and_across_tiles() -> Result<()> {
                 backend.argsort(inputs[0], descending, outputs[0].reborrow())
             })?;
         }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "takes minutes in emulation"]
+fn more_than_two_to_the_31_elements_are_filled_summed_and_searched() -> Result<()> {
+    let gpu = gpu!();
+    let (backend, count) = (gpu.backend(), (1 << 31) + 1000);
+    let (all, one) = (Layout::contiguous(&[count]), Layout::contiguous(&[1]));
+    let mut values = backend.allocate(count)?;
+    for (value, layout) in [(2.0, &all), (9.0, &all.sliced(0, count - 3, 1, 1))] {
+        let target = ViewMut { buffer: &mut *values, dtype: DType::U8, layout };
+        backend.map(&program(Class::I64, &[Constant(0)], &[value], 1), &[], &mut [target])?;
+    }
+    for (op, want) in [(Sum, 2 * count + 7), (ArgMax, count - 3)] {
+        let (input, mut result) = (View { buffer: &*values, dtype: DType::U8, layout: &all }, backend.allocate(8)?);
+        let (output, mut got) = (ViewMut { buffer: &mut *result, dtype: DType::I64, layout: &one }, [0; 8]);
+        backend.reduce(op, &Program::identity(Class::I64), &[input], 1, output)?;
+        backend.download(&*result, 0, &mut got)?;
+        assert_eq!(usize::from_le_bytes(got), want);
     }
     Ok(())
 }
