@@ -25,6 +25,7 @@
 mod backend;
 mod builder;
 mod cublas;
+mod custom;
 mod driver;
 mod fault;
 mod kernels;
@@ -34,8 +35,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::Cuda;
 pub use builder::{Builder, device, device_count};
+pub use custom::{Argument, Kernel, Module};
 pub use driver::{Event, LaunchConfig, Properties, Stream};
-pub use memory::{Allocation, Allocator, CachingAllocator, DeviceAllocator, PinnedAllocator, Statistics};
+pub use memory::{
+    Allocation, Allocator, CachingAllocator, DeviceAllocator, PinnedAllocator, PinnedBuffer, Statistics, Upload,
+};
 
 /// No lock here guards an invariant that a panic could break, and several are taken in `Drop`.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

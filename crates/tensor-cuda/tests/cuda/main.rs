@@ -3,6 +3,7 @@
 //! `TENSOR_TEST_DEVICE=cuda-emulated` runs them on the emulator; with `cuda`, a missing GPU is a failure.
 
 mod allocators;
+mod custom;
 mod elementwise;
 mod fused;
 mod indexing;
@@ -10,6 +11,7 @@ mod opcodes;
 mod oracle;
 mod products;
 mod reductions;
+mod runtime;
 
 use std::io::Write;
 
