@@ -1,0 +1,21 @@
+//! The suite that every backend runs. `TENSOR_TEST_DEVICE` names the device; the CPU is the default.
+
+mod compositions;
+mod derivatives;
+mod expect;
+mod properties;
+mod traps;
+
+use tensor_core::Device;
+
+/// A device of the calling test's own where the backend can make one, so that its counters and faults are that test's.
+fn device() -> Device {
+    let shared = tensor_tests::test_device();
+    if shared == tensor_cpu::device() {
+        tensor_cpu::Builder::new().build().unwrap()
+    } else if tensor_cuda::Cuda::of(&shared).is_ok() {
+        tensor_cuda::Builder::new(0).build().unwrap()
+    } else {
+        shared
+    }
+}
