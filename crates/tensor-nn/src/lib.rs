@@ -44,11 +44,13 @@ macro_rules! example {
 }
 
 pub mod data;
+pub mod incremental;
 mod init;
 mod layers;
 pub mod loss;
 mod module;
 pub mod optim;
+pub mod typed;
 
 pub use init::{Fill, Init};
 pub use layers::*;

@@ -95,7 +95,7 @@ macro_rules! convolution {
             impl Layer for $Alias {
                 #[track_caller]
                 fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                    x.$method(&self.weight.tensor()?, optional(&self.bias)?.as_ref(), self.options)
+                    x.$method(&self.weight.tensor()?, optional(self.bias.as_ref())?.as_ref(), self.options)
                 }
             }
         )+

@@ -21,8 +21,14 @@ impl Linear {
     /// A layer with a bias.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize, init: &mut Init) -> Result<Linear> {
+        Linear::with_optional_bias(inputs, outputs, true, init)
+    }
+
+    #[track_caller]
+    pub(super) fn with_optional_bias(inputs: usize, outputs: usize, bias: bool, init: &mut Init) -> Result<Linear> {
         let fill = Fill::for_fan_in(inputs);
-        Ok(Linear { weight: init.param([outputs, inputs], fill)?, bias: Some(init.param(outputs, fill)?) })
+        let weight = init.param([outputs, inputs], fill)?;
+        Ok(Linear { weight, bias: if bias { Some(init.param(outputs, fill)?) } else { None } })
     }
 
     /// A layer on existing parameters: how a language model's head shares its embedding's weight.
@@ -63,7 +69,7 @@ impl Linear {
 impl Layer for Linear {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.linear(&self.weight.tensor()?, optional(&self.bias)?.as_ref())
+        x.linear(&self.weight.tensor()?, optional(self.bias.as_ref())?.as_ref())
     }
 }
 

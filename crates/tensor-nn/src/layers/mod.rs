@@ -1,6 +1,7 @@
 //! The `Layer` trait, and the layers by family.
 
 mod activation;
+mod attention;
 mod conv;
 mod dropout;
 mod embedding;
@@ -9,12 +10,15 @@ mod linear;
 mod norm;
 mod pool;
 mod probe;
+mod recurrent;
 mod reshape;
 mod sequential;
+mod transformer;
 
 use std::sync::Arc;
 
 pub use activation::{Activation, PRelu};
+pub use attention::{AttentionConfig, MultiHeadAttention};
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::Dropout;
 pub use embedding::Embedding;
@@ -27,9 +31,11 @@ pub use pool::{
     MaxPool3d, Upsample,
 };
 pub use probe::Probe;
+pub use recurrent::{Gru, Lstm, RecurrentConfig};
 pub use reshape::{Bridge, Flatten, Reshape};
 pub use sequential::{Lambda, Sequential};
 use tensor_core::{Result, Tensor};
+pub use transformer::{BlockConfig, SwiGlu, TransformerBlock};
 
 use crate::Module;
 

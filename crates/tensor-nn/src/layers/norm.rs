@@ -22,7 +22,7 @@ impl Affine {
 
     #[track_caller]
     fn tensors(&self) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        Ok((optional(&self.weight)?, optional(&self.bias)?))
+        Ok((optional(self.weight.as_ref())?, optional(self.bias.as_ref())?))
     }
 }
 
@@ -120,7 +120,7 @@ impl RmsNorm {
 impl Layer for RmsNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.rms_norm(&self.shape, optional(&self.affine.weight)?.as_ref(), self.eps)
+        x.rms_norm(&self.shape, optional(self.affine.weight.as_ref())?.as_ref(), self.eps)
     }
 }
 

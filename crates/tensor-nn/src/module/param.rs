@@ -100,7 +100,7 @@ impl From<&Param> for TensorId {
 
 /// The value of a parameter that a layer may lack.
 #[track_caller]
-pub(crate) fn optional(param: &Option<Param>) -> Result<Option<Tensor>> {
+pub(crate) fn optional(param: Option<&Param>) -> Result<Option<Tensor>> {
     let Some(param) = param else { return Ok(None) };
     Ok(Some(param.tensor()?))
 }
