@@ -1,6 +1,7 @@
 //! What the device-generic tests and `cargo xtask conformance` share.
 
 mod device;
+pub mod ops;
 mod report;
 
 pub use device::{open_device, test_device};

@@ -1,6 +1,8 @@
 //! The repository's commands, run as `cargo xtask`.
 
 mod build_kernels;
+mod conformance;
+mod device;
 mod gpu_bundle;
 mod nvrtc;
 
@@ -11,6 +13,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
+    /// Runs a folder of conformance cases through the public API
+    Conformance(conformance::Conformance),
     /// Compiles kernels/ to the PTX that tensor-cuda embeds
     BuildKernels {
         /// Write nothing, and fail if the PTX is stale
@@ -28,6 +32,7 @@ enum Task {
 fn main() -> ExitCode {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository");
     let outcome = match Task::parse() {
+        Task::Conformance(conformance) => conformance.run(),
         Task::BuildKernels { check } => build_kernels::run(root, check),
         Task::GpuBundle { corpus } => gpu_bundle::run(root, &corpus),
     };

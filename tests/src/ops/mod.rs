@@ -1,0 +1,58 @@
+//! Runs the corpus of operator cases: `<op>.jsonl` holds the cases, and `<op>.safetensors` their tensors.
+
+mod args;
+mod case;
+mod stored;
+mod table;
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use safetensors::SafeTensors;
+use tensor_core::{Device, Error, ErrorKind, Result};
+
+use self::case::Case;
+use crate::Report;
+
+/// Runs the cases in `folder` of the operators `ops`, or of all if that is empty.
+///
+/// # Errors
+///
+/// If the folder holds no cases, or one of its files cannot be read. A case that fails only shows in the report.
+pub fn run(folder: &Path, ops: &[String], device: &Device, report: &mut Report) -> Result<()> {
+    let ops = if ops.is_empty() { ops_in(folder)? } else { ops.to_vec() };
+    for op in &ops {
+        let path = folder.join(format!("{op}.jsonl"));
+        let lines = fs::read(&path).map_err(in_file(&path))?;
+        let cases = serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<Vec<Case>, _>>();
+        let cases = cases.map_err(in_file(&path))?;
+
+        let path = folder.join(format!("{op}.safetensors"));
+        let bytes = fs::read(&path).map_err(in_file(&path))?;
+        let tensors = SafeTensors::deserialize(&bytes).map_err(in_file(&path))?;
+
+        for case in &cases {
+            report.check(&case.id, || case.check(op, &tensors, device));
+            // A fault that a failed case left unread must not be blamed on the next case.
+            let _ = device.synchronize();
+        }
+    }
+    Ok(())
+}
+
+fn ops_in(folder: &Path) -> Result<Vec<String>> {
+    let mut ops = Vec::new();
+    for entry in fs::read_dir(folder).map_err(in_file(folder))? {
+        ops.extend(entry?.file_name().to_string_lossy().strip_suffix(".jsonl").map(String::from));
+    }
+    if ops.is_empty() {
+        return Err(in_file(folder)("there is no .jsonl file of cases"));
+    }
+    ops.sort();
+    Ok(ops)
+}
+
+fn in_file<E: Display>(path: &Path) -> impl Fn(E) -> Error {
+    move |error| Error::new(ErrorKind::Io, format!("{}: {error}", path.display()))
+}

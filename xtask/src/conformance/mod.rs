@@ -1,0 +1,43 @@
+//! `cargo xtask conformance`: runs a folder of cases through the public API.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use tensor_tests::Report;
+
+use crate::device::DeviceFlag;
+
+#[derive(clap::Args)]
+pub struct Conformance {
+    #[command(subcommand)]
+    corpus: Corpus,
+    #[command(flatten)]
+    device: DeviceFlag,
+}
+
+#[derive(clap::Subcommand)]
+enum Corpus {
+    /// Results, gradients and refusals of operators
+    Ops {
+        /// The folder of cases
+        folder: PathBuf,
+        /// Run only these operators
+        ops: Vec<String>,
+    },
+}
+
+impl Conformance {
+    pub fn run(self) -> Result<(), Box<dyn Error>> {
+        let device = self.device.open()?;
+        let mut report = Report::default();
+        match self.corpus {
+            Corpus::Ops { folder, ops } => tensor_tests::ops::run(&folder, &ops, &device, &mut report)?,
+        }
+        println!("{report}");
+        if report.failed() > 0 {
+            // The score must stay the last line, so no error message follows it.
+            std::process::exit(1);
+        }
+        Ok(())
+    }
+}
