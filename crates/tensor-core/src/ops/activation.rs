@@ -20,8 +20,9 @@ fn hardtanh(x: Expr<'_>, low: f64, high: f64) -> Expr<'_> {
     x.max(low).min(high).with_gradient_of(x.le(low).or(x.ge(high)).select(0.0, x))
 }
 
-fn hardsigmoid(x: Expr<'_>) -> Expr<'_> {
-    ((x + 3.0).max(0.0).min(6.0) / 6.0).with_gradient_of(x.abs().lt(3.0).select(x / 6.0, 0.0))
+/// PyTorch's `hardsigmoid` has a slope of 1/6 rounded to `f32`, even in `f64`; its `hardswish` has the exact one.
+fn hardsigmoid(x: Expr<'_>, slope: f64) -> Expr<'_> {
+    ((x + 3.0).max(0.0).min(6.0) / 6.0).with_gradient_of(x.abs().lt(3.0).select(x * slope, 0.0))
 }
 
 fn silu(x: Expr<'_>) -> Expr<'_> {
@@ -58,9 +59,9 @@ unary_functions! {
     /// `x * tanh(softplus(x))`
     mish: Float, |x| x * x.softplus().tanh(), "[1.0]" => "[0.8651]";
     /// `relu6(x + 3) / 6`
-    hardsigmoid: Float, |x| hardsigmoid(x), "[1.5]" => "[0.75]";
+    hardsigmoid: Float, |x| hardsigmoid(x, (1.0f32 / 6.0).into()), "[1.5]" => "[0.75]";
     /// `x * hardsigmoid(x)`
-    hardswish: Float, |x| x * hardsigmoid(x), "[1.5]" => "[1.125]";
+    hardswish: Float, |x| x * hardsigmoid(x, 1.0 / 6.0), "[1.5]" => "[1.125]";
     /// `log(sigmoid(x))`, without overflow.
     logsigmoid: Float, |x| x.log_sigmoid(), "[-1000.0]" => "[-1000.0]";
 }

@@ -107,6 +107,8 @@ impl Tensor {
             let input = self.widened()?;
             let ([_, sign, log], matrices) = (input.determinants()?, input.clone());
             let log = record(log, &input, Retention::Free, move |step| matrices.inv()?.mt()?.scaled_by(step.grad));
+            // The sign is tracked, as in PyTorch, but constant wherever it has a derivative.
+            let sign = record_joint(sign, &[Some(&input)], Retention::Keep, |_| Ok(smallvec![None]));
             Ok((sign.cast(self.dtype())?, log.cast(self.dtype())?))
         })
     }

@@ -39,18 +39,19 @@ bounds! {
     RangeToInclusive: |range| [None, Some(range.end.to_arg())];
 }
 
-/// A value on a bound keeps all of the gradient.
-fn clamp<'f>(x: Expr<'f>, low: Option<Expr<'f>>, high: Option<Expr<'f>>) -> Expr<'f> {
-    match (low, high) {
-        (Some(low), Some(high)) => {
-            let below = x.lt(low).and(low.lt(high)).select(low, 0.0);
-            let outside = x.gt(high).or(high.lt(low)).select(high, below);
-            x.max(low).min(high).with_gradient_of(x.ge(low).and(x.le(high)).select(x, outside))
-        }
-        (Some(low), None) => x.max(low).with_gradient_of(x.ge(low).select(x, x.lt(low).select(low, 0.0))),
-        (None, Some(high)) => x.min(high).with_gradient_of(x.le(high).select(x, x.gt(high).select(high, 0.0))),
-        (None, None) => x,
+/// As in PyTorch, a value on a bound gets no gradient if the bounds are numbers, and shares it if they are tensors.
+fn clamp<'f>(x: Expr<'f>, limits: [Expr<'f>; 2], bounds: [Option<Arg<'_>>; 2]) -> Expr<'f> {
+    let [low, high] = [0, 1].map(|side| bounds[side].map(|_| limits[side]));
+    let raised = low.map_or(x, |low| x.max(low));
+    let clamped = high.map_or(raised, |high| raised.min(high));
+    if bounds.iter().flatten().all(|bound| bound.tensor().is_none()) {
+        let inside = low.map(|low| x.gt(low)).into_iter().chain(high.map(|high| x.lt(high))).reduce(Expr::and);
+        return inside.map_or(x, |inside| clamped.with_gradient_of(inside.select(x, 0.0)));
     }
+    let (Some(low), Some(high)) = (low, high) else { return clamped };
+    let shared = x.eq(low).select((x + low) * 0.5, x.eq(high).select((x + high) * 0.5, x));
+    let within = low.lt(high).select(shared, x);
+    clamped.with_gradient_of(x.gt(high).or(high.lt(low)).select(high, x.lt(low).select(low, within)))
 }
 
 fn check_mask(mask: &Tensor) -> Result<()> {
@@ -122,21 +123,21 @@ impl Tensor {
         call.finish(result, &(&*self, &bounds[..]))
     }
 
-    fn clamp_in_place(&mut self, bounds @ [low, high]: [Option<Arg<'_>>; 2]) -> Result<()> {
+    fn clamp_in_place(&mut self, bounds: [Option<Arg<'_>>; 2]) -> Result<()> {
         let (limits, signature) = self.clamp_arguments(bounds)?;
         self.check_can_hold(signature.result)?;
         if autograd::is_recording(limits.iter().filter_map(|limit| limit.tensor()).chain([&*self])) {
             let clamped = self.clamped("clamp_", bounds)?;
             return self.copy_from(&clamped);
         }
-        update([self], limits, signature.class, |[x], [a, b]| [clamp(x, low.and(Some(a)), high.and(Some(b)))])
+        update([self], limits, signature.class, |[x], [a, b]| [clamp(x, [a, b], bounds)])
     }
 
     #[track_caller]
-    fn clamped(&self, name: &'static str, bounds @ [low, high]: [Option<Arg<'_>>; 2]) -> Result<Tensor> {
+    fn clamped(&self, name: &'static str, bounds: [Option<Arg<'_>>; 2]) -> Result<Tensor> {
         op(name, (self, &bounds[..]), || {
             let ([a, b], signature) = self.clamp_arguments(bounds)?;
-            pointwise([self.into(), a, b], signature, |[x, a, b]| clamp(x, low.and(Some(a)), high.and(Some(b))))
+            pointwise([self.into(), a, b], signature, |[x, a, b]| clamp(x, [a, b], bounds))
         })
     }
 
