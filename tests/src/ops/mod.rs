@@ -4,6 +4,8 @@ mod args;
 mod case;
 mod stored;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::fs;
