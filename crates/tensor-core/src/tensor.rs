@@ -214,7 +214,8 @@ impl Tensor {
     pub(crate) fn output(&mut self) -> Result<ViewMut<'_>> {
         self.input()?;
         if !self.is_exclusive() {
-            self.replace_value(self.0.value.copied()?);
+            // Sums follow the order in memory, so that must not depend on who else held the elements.
+            self.replace_value(self.0.value.copied_like(self.layout())?);
         }
         Ok(Arc::make_mut(&mut self.0).value.view_mut())
     }

@@ -37,8 +37,13 @@ impl Value {
 
     /// The same elements in a contiguous buffer of their own.
     pub fn copied(&self) -> Result<Value> {
+        self.copied_like(&Layout::contiguous(self.layout.dims()))
+    }
+
+    /// The same elements in a buffer of their own, with the dimensions in the order that `model` has in memory.
+    pub fn copied_like(&self, model: &Layout) -> Result<Value> {
         let source = self.view()?;
-        let mut copy = Fresh::new(self.layout.dims(), self.dtype, self.device())?;
+        let mut copy = Fresh::ordered_like(model, self.dtype, self.device())?;
         self.device().copy(source, copy.view_mut())?;
         Ok(copy.into_value())
     }

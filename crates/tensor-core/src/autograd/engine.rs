@@ -138,8 +138,10 @@ impl Entry {
         let Node { layout, dtype, device, .. } = &*self.node;
         ensure!(contribution.device() == device, Device, "a gradient is on {}, not {device}", contribution.device());
         let contribution = contribution.summed_to(layout.dims(), *dtype)?;
+        // A permuted sum keeps its order in memory whether or not a pending result holds it, so fusing changes no bit.
+        let is_permuted = |sum: &Tensor| !sum.is_contiguous() && !sum.layout().may_overlap();
         match &mut self.gradient {
-            Some(sum) if !higher_order && sum.is_exclusive() => sum.add_(&contribution)?,
+            Some(sum) if !higher_order && (sum.is_exclusive() || is_permuted(sum)) => sum.add_(&contribution)?,
             Some(sum) => *sum = sum.add(&contribution)?,
             None => self.gradient = Some(contribution),
         }

@@ -30,7 +30,7 @@ impl Reductions for Cpu {
         dims: u64,
         output: ViewMut<'_>,
     ) -> Result<()> {
-        let (order, extent) = arrange(program, inputs[0].layout, dims);
+        let (order, extent) = arrange(program, &inputs[0], dims);
         let numel = extent.outer * extent.inner;
         let dtype = if matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin) { DType::I64 } else { program.class.dtype() };
         let run = |results: &mut [u8]| {
@@ -64,10 +64,11 @@ impl Reductions for Cpu {
 
 /// An order of the dimensions in which the reduced ones lie together, and the sizes that it gives.
 ///
-/// A plain reduction follows its input through memory. One with a program follows the shape, as it would if the
-/// program's result had been stored first: so fusing changes no bit.
-fn arrange(program: &Program, layout: &Layout, dims: u64) -> (PerDim, Extent) {
-    let mut natural = if program.instructions.len() == 1 { memory_order(layout) } else { (0..layout.rank()).collect() };
+/// A plain reduction follows its input through memory. One with a program or a cast follows the shape, as it would if
+/// that result had been stored first: so fusing changes no bit.
+fn arrange(program: &Program, input: &View<'_>, dims: u64) -> (PerDim, Extent) {
+    let (layout, is_plain) = (input.layout, program.instructions.len() == 1 && input.dtype == program.class.dtype());
+    let mut natural = if is_plain { memory_order(layout) } else { (0..layout.rank()).collect() };
     natural.sort_by_key(|&dim| layout.dims()[dim] != 1);
     let is_reduced = |dim: &usize| dims >> dim & 1 == 1;
     let size = |dims: &[usize]| dims.iter().map(|&dim| layout.dims()[dim]).product::<usize>();
