@@ -13,6 +13,12 @@ pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
     tensor.detach().to_device(&tensor_cpu::device())?.cast(DType::F64)?.to_vec()
 }
 
+/// As [`values`], for closures and threads, where a failed read may as well panic.
+#[track_caller]
+pub fn elements(tensor: &Tensor) -> Vec<f64> {
+    values(tensor).unwrap()
+}
+
 /// The gradients of the sum of `function`'s result.
 pub fn gradients(inputs: &[&Tensor], function: impl FnOnce(&[Tensor]) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     let leaves = inputs.iter().map(|input| input.requires_grad()).collect::<Result<Vec<_>>>()?;

@@ -1,8 +1,16 @@
 //! The suite that every backend runs. `TENSOR_TEST_DEVICE` names the device; the CPU is the default.
 
+mod access;
+mod autograd_api;
+mod bad_input;
 mod compositions;
+mod creation;
 mod derivatives;
+mod display;
 mod expect;
+mod extras;
+mod fusion;
+mod in_place;
 mod properties;
 mod traps;
 
