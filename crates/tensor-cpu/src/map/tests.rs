@@ -160,8 +160,9 @@ fn opcodes_give_pytorchs_values_at_the_edges() {
     const INF: f64 = f64::INFINITY;
     let least = i64::MIN as f64;
     let binary = |op| Binary(op, 0, 1);
+    type Case<'a> = (&'a [DType], Instruction, &'a [&'a [f64]], &'a [f64]);
     #[rustfmt::skip]
-    let cases: [(&[DType], Instruction, &[&[f64]], &[f64]); 24] = [
+    let cases: [Case<'_>; _] = [
         (&[F32, F64], binary(Max), &[&[NAN, 1.0, 2.0], &[1.0, NAN, 3.0]], &[NAN, NAN, 3.0]),
         (&[F32, F64], binary(Min), &[&[NAN, 1.0, 2.0], &[1.0, NAN, 3.0]], &[NAN, NAN, 2.0]),
         (&[F32, F64], binary(FloorDiv), &[&[1.0, -7.0, 1.0, -1.0], &[0.1, 2.0, 0.0, INF]], &[9.0, -4.0, INF, -1.0]),
