@@ -16,7 +16,6 @@ use crate::{Format, binary, limits, npy, npz, safetensors, text, torch};
 /// The pickled number that starts a file from before PyTorch 1.6, after the two bytes of the protocol.
 const LEGACY_TORCH: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Content<'a> {
     Tensors(Opened<'a>),
     Index(Index),

@@ -30,6 +30,7 @@ pub fn parse(text: &str) -> Result<Parsed> {
         table.add_line(line).map_err(on_line(number))?;
     }
     ensure!(table.rows > 0, Format, "no data rows: no line holds a number");
+    table.drop_unused_last_column();
     let mut parsed = Parsed::default();
     parsed.add(String::new(), TensorInfo::new(DType::F64, &[table.rows, table.columns])?, table.bytes)?;
     Ok(parsed)
@@ -98,19 +99,26 @@ struct Table {
     decimal_mark: Option<char>,
     rows: usize,
     columns: usize,
+    /// The columns up to the last that has a heading or a value.
+    used_columns: usize,
     bytes: Vec<u8>,
 }
 
 impl Table {
     fn new(delimiter: Delimiter) -> Table {
-        Table { delimiter, decimal_mark: None, rows: 0, columns: 0, bytes: Vec::new() }
+        Table { delimiter, decimal_mark: None, rows: 0, columns: 0, used_columns: 0, bytes: Vec::new() }
     }
 
     fn add_line(&mut self, line: &str) -> Result<()> {
         let delimiter = self.delimiter;
         // Just the right number of tabs is a row of empty cells.
         let is_blank = line.trim().is_empty() && (self.columns < 2 || delimiter.split(line).count() != self.columns);
-        if is_blank || (self.rows == 0 && !delimiter.finds_number(line)) {
+        if is_blank {
+            return Ok(());
+        }
+        let used = (1..).zip(delimiter.split(line)).filter(|(_, cell)| !cell.is_empty()).last();
+        self.used_columns = self.used_columns.max(used.map_or(0, |(column, _)| column));
+        if self.rows == 0 && !delimiter.finds_number(line) {
             return Ok(());
         }
         let (cells, columns) = (delimiter.split(line).count(), self.columns);
@@ -126,6 +134,15 @@ impl Table {
         }
         (self.rows, self.columns) = (self.rows + 1, cells);
         Ok(())
+    }
+
+    /// A delimiter at the end of every line ends the last cell, and does not start another.
+    fn drop_unused_last_column(&mut self) {
+        if self.used_columns < self.columns {
+            let rows = self.bytes.chunks(self.columns * size_of::<f64>());
+            self.bytes = rows.flat_map(|row| &row[..row.len() - size_of::<f64>()]).copied().collect();
+            self.columns -= 1;
+        }
     }
 
     /// Beside `1,5`, the cell `1.234` may well mean 1234.

@@ -14,7 +14,8 @@ fn assert_table(file: impl AsRef<[u8]>, values: &str) {
 #[test]
 fn one_table_has_many_spellings() {
     let utf16: Vec<u8> = "\u{feff}1.5\t2\r\n3\t4".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [&[u8]; 7] = [
+    let files: [&[u8]; 8] = [
+        b"a,b,\n1.5,2,\n3,4,\n",
         b"\xef\xbb\xbf1.5,2\r\n\r\n3,4",
         b"Run 3 results\n\"a,1\",\xb5m\n\"1.5\", 2 # first\n3,4\n",
         b"a;b\r1,5;2\r3;4\r",
@@ -28,6 +29,7 @@ fn one_table_has_many_spellings() {
 
 #[test]
 fn missing_cells_are_nan() {
+    assert_table("a,b\n1,\n,\n", "[[1.0, NaN], [NaN, NaN]]");
     assert_table("NA,NA\n,1\n", "[[NaN, NaN], [NaN, 1.0]]");
     assert_table("\t1\n\t\n2\t\n", "[[NaN, 1.0], [NaN, NaN], [2.0, NaN]]");
 }
