@@ -1,0 +1,17 @@
+//! Any pickle inside a sound archive, whose checksums would stop nearly every mutation of a whole file.
+
+#![no_main]
+
+use std::io::{Cursor, Write};
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+libfuzzer_sys::fuzz_target!(|pickle: &[u8]| {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in [("a/data.pkl", pickle), ("a/data/0", &[1; 256]), ("a/data/1", &[2; 81])] {
+        zip.start_file(name, SimpleFileOptions::default().compression_method(CompressionMethod::Stored)).unwrap();
+        zip.write_all(bytes).unwrap();
+    }
+    _ = tensor_io::read(&zip.finish().unwrap().into_inner()[..], &tensor_cpu::device());
+});
