@@ -1,18 +1,23 @@
 #!/usr/bin/env python3
 """Times the benchmark's workloads in PyTorch and prints one JSON line for each.
 
-Needs `pip install torch torchvision`. Each function below defines a workload: it builds the
+Needs `pip install torch torchvision numpy safetensors`. Each function below defines a workload: it builds the
 inputs and returns the step that is timed. The Rust benchmark does the same work by the same name.
 """
 
 import argparse
 import json
+import os
 import statistics
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn, randint, randn
 from torch_models import Gpt, cnn, mlp
 
@@ -330,6 +335,60 @@ def chain_256m() -> Step:
 @workload("gpu")
 def gpt2_step_bf16() -> Step:
     return training(gpt2(), randint(50257, (16, 1024)), randint(50257, (16, 1024)), autocast=True)
+
+
+IO_ELEMENTS = 125_000_000
+
+
+def saving(name: str, write: Callable[[Path], None]) -> Callable[[], Path]:
+    """Writes beside the target, syncs and renames, as the Rust side does. The folder goes when the step does."""
+    folder = tempfile.TemporaryDirectory()
+
+    def step() -> Path:
+        partial = Path(folder.name, f"partial-{name}")
+        write(partial)
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        return partial.replace(partial.with_name(name))
+
+    return step
+
+
+def loading(save: Callable[[], Path], read: Callable[[Path], Iterable[Tensor]]) -> Step:
+    """The sums make a loader that only maps the file read every byte too."""
+    path, device = save(), torch.get_default_device()
+    # Holding `save` keeps its folder.
+    return lambda: (save, [tensor.to(device).sum() for tensor in read(path)])
+
+
+def safetensors_saving() -> Callable[[], Path]:
+    tensors = {str(index): randn(IO_ELEMENTS // 50) for index in range(50)}
+    return saving("weights.safetensors", lambda path: save_file(tensors, path))
+
+
+def npy_saving() -> Callable[[], Path]:
+    tensor = randn(IO_ELEMENTS)
+    return saving("array.npy", lambda path: np.save(path, tensor.cpu().numpy()))
+
+
+@workload("io")
+def load_safetensors() -> Step:
+    return loading(safetensors_saving(), lambda path: load_file(path).values())
+
+
+@workload("io")
+def save_safetensors() -> Step:
+    return safetensors_saving()
+
+
+@workload("io")
+def load_npy() -> Step:
+    return loading(npy_saving(), lambda path: [torch.from_numpy(np.load(path))])
+
+
+@workload("io")
+def save_npy() -> Step:
+    return npy_saving()
 
 
 def measure(step: Step, wait: Callable[[], None], budget: float) -> list[float]:

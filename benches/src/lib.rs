@@ -9,6 +9,7 @@ macro_rules! workloads {
 
 mod compute;
 mod gpu;
+mod io;
 mod memory;
 mod setup;
 mod sweep;
@@ -27,6 +28,7 @@ const GROUPS: &[(&str, &[Workload])] = &[
     ("memory", memory::WORKLOADS),
     ("sweep", sweep::WORKLOADS),
     ("gpu", gpu::WORKLOADS),
+    ("io", io::WORKLOADS),
 ];
 
 const DEFAULT_GROUPS: [&str; 2] = ["compute", "memory"];
