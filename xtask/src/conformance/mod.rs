@@ -1,5 +1,7 @@
 //! `cargo xtask conformance`: runs a folder of cases through the public API.
 
+mod files;
+
 use std::error::Error;
 use std::path::PathBuf;
 
@@ -24,6 +26,11 @@ enum Corpus {
         /// Run only these operators
         ops: Vec<String>,
     },
+    /// Files that must load, and files that must be refused
+    Files {
+        /// The folder with manifest.jsonl
+        folder: PathBuf,
+    },
 }
 
 impl Conformance {
@@ -32,6 +39,7 @@ impl Conformance {
         let mut report = Report::default();
         match self.corpus {
             Corpus::Ops { folder, ops } => tensor_tests::ops::run(&folder, &ops, &device, &mut report)?,
+            Corpus::Files { folder } => files::run(&folder, &device, &mut report)?,
         }
         println!("{report}");
         if report.failed() > 0 {
