@@ -24,7 +24,7 @@ use crate::memory::{Allocator, Staging};
 /// let start = stream.record()?;
 /// let _product = a.matmul(&a)?;
 /// println!("{:?}", stream.record()?.duration_since(&start)?);
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub struct Cuda {
     pub(crate) gpu: &'static Gpu,

@@ -42,7 +42,7 @@ pub fn device_count() -> usize {
 ///
 /// ```no_run
 /// let device = tensor_cuda::Builder::new(0).with_cublas(false).build()?;
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]

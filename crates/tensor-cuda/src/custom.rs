@@ -29,7 +29,7 @@ use crate::{Cuda, LaunchConfig, Stream};
 /// // SAFETY: these are the kernel's parameters, and it touches `count` elements of each tensor.
 /// unsafe { kernel.launch(Cuda::of(&device)?.stream(), LaunchConfig::for_threads(1000, 256), &arguments) }?;
 /// assert_eq!(y.to_vec::<f32>()?, [3.0; 1000]);
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Module {

@@ -9,7 +9,7 @@
 //! let device = tensor_cuda::device(0)?;
 //! let a = Tensor::ones([512, 512], DType::F32, &device)?;
 //! println!("{}", a.matmul(&a)?.tanh()?);
-//! # tensor_core::Result::Ok(())
+//! # Ok::<(), tensor_core::Error>(())
 //! ```
 //!
 //! [`device`] is all that most programs need. Beyond it:

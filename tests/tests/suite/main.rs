@@ -12,6 +12,7 @@ mod extras;
 mod fusion;
 mod in_place;
 mod properties;
+mod training;
 mod traps;
 
 use tensor_core::Device;

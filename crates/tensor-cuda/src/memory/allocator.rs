@@ -14,7 +14,7 @@ use tensor_core::backend::{bail, ensure};
 /// let allocator = CachingAllocator::new(DeviceAllocator::new(Cuda::of(&device)?));
 /// let (image, pitch) = allocator.allocate_rows(480, 650, 128)?;
 /// assert_eq!((pitch, image.address() % 128), (768, 0));
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub trait Allocator: Send + Sync {
     /// `bytes` of unspecified contents, at a multiple of `alignment`, which is a power of two.

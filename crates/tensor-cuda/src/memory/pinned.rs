@@ -30,7 +30,7 @@ use crate::{Cuda, Event, Stream};
 /// let squares = upload.finish()?.square()?;
 /// buffer.download(&squares, &copies)?;
 /// assert_eq!(buffer.values()?, [4.0; 6]);
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub struct PinnedBuffer<T> {
     /// Declared first: freeing it waits for the GPU, after which the source of a download may go too.
