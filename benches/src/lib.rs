@@ -11,6 +11,7 @@ mod compute;
 mod gpu;
 mod io;
 mod memory;
+mod model;
 mod setup;
 mod sweep;
 
@@ -26,12 +27,13 @@ type Workload = (&'static str, fn(&mut Setup) -> Result<Step>);
 const GROUPS: &[(&str, &[Workload])] = &[
     ("compute", compute::WORKLOADS),
     ("memory", memory::WORKLOADS),
+    ("model", model::WORKLOADS),
     ("sweep", sweep::WORKLOADS),
     ("gpu", gpu::WORKLOADS),
     ("io", io::WORKLOADS),
 ];
 
-const DEFAULT_GROUPS: [&str; 2] = ["compute", "memory"];
+const DEFAULT_GROUPS: [&str; 3] = ["compute", "memory", "model"];
 
 /// Times the workloads and groups that are named, each for about `budget`, and writes a line of JSON for each.
 ///

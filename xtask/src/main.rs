@@ -1,5 +1,6 @@
 //! The repository's commands, run as `cargo xtask`.
 
+mod bench;
 mod build_kernels;
 mod conformance;
 mod device;
@@ -15,6 +16,8 @@ use clap::Parser;
 enum Task {
     /// Runs a folder of conformance cases through the public API
     Conformance(conformance::Conformance),
+    /// Times the workloads that benches/torch_bench.py times in PyTorch
+    Bench(bench::Bench),
     /// Compiles kernels/ to the PTX that tensor-cuda embeds
     BuildKernels {
         /// Write nothing, and fail if the PTX is stale
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository");
     let outcome = match Task::parse() {
         Task::Conformance(conformance) => conformance.run(),
+        Task::Bench(bench) => bench.run(),
         Task::BuildKernels { check } => build_kernels::run(root, check),
         Task::GpuBundle { corpus } => gpu_bundle::run(root, &corpus),
     };
