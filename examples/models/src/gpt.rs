@@ -5,7 +5,7 @@ use serde_json::json;
 use tensor_core::{DType, Device, Result, StateDict, Tensor};
 use tensor_nn::{Embedding, Fill, Init, KvCache, Layer, LayerNorm, Linear, Module};
 
-use crate::language::cached_length;
+use crate::language::check_caches;
 use crate::{LanguageModel, Pretrained};
 
 /// The sizes of a [`Gpt`].
@@ -96,7 +96,8 @@ impl LanguageModel for Gpt {
     }
 
     fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Result<Tensor> {
-        let mut x = self.embed(ids, cached_length(caches, self.blocks.len())?)?;
+        check_caches(caches, self.blocks.len())?;
+        let mut x = self.embed(ids, caches.first().map_or(0, KvCache::len))?;
         for (block, cache) in self.blocks.iter().zip(caches) {
             x = block.forward(&x, Some(cache))?;
         }

@@ -31,11 +31,11 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-pub(crate) fn cached_length(caches: &[KvCache], layers: usize) -> Result<usize> {
+pub(crate) fn check_caches(caches: &[KvCache], layers: usize) -> Result<()> {
     if caches.len() != layers {
         return Err(invalid(format!("a model of {layers} layers was given {} caches", caches.len())));
     }
-    Ok(caches.first().map_or(0, KvCache::len))
+    Ok(())
 }
 
 /// The tokens that continue a prompt, each computed when it is asked for. It ends early if the context is full.
