@@ -1,6 +1,7 @@
 //! `cargo xtask conformance`: runs a folder of cases through the public API.
 
 mod files;
+mod models;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -31,6 +32,13 @@ enum Corpus {
         /// The folder with manifest.jsonl
         folder: PathBuf,
     },
+    /// Pretrained networks, which are downloaded, and short training runs
+    Models {
+        /// The folder of cases
+        folder: PathBuf,
+        /// Run only these cases
+        cases: Vec<String>,
+    },
 }
 
 impl Conformance {
@@ -40,6 +48,7 @@ impl Conformance {
         match self.corpus {
             Corpus::Ops { folder, ops } => tensor_tests::ops::run(&folder, &ops, &device, &mut report)?,
             Corpus::Files { folder } => files::run(&folder, &device, &mut report)?,
+            Corpus::Models { folder, cases } => models::run(&folder, &cases, &device, &mut report)?,
         }
         println!("{report}");
         if report.failed() > 0 {

@@ -1,0 +1,182 @@
+//! The cases of whole models: pretrained networks, and short training runs.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use models::{Bert, Generation, Gpt, GptConfig, Pretrained, ResNet, Sampler, language_model};
+use serde_json::Value;
+use tensor_core::{DType, Device, Result, StateDict, Tensor, no_grad};
+use tensor_nn::optim::{AdamW, Optimizer};
+use tensor_nn::{Activation, BatchNorm2d, Conv2d, Flatten, Init, Layer, Linear, MaxPool2d, Sequential, loss};
+use tensor_tests::{Report, Verdict};
+
+type Outcome<T = ()> = std::result::Result<T, Verdict>;
+
+/// Runs the cases in `folder` that `names` lists, or all of them.
+pub fn run(folder: &Path, names: &[String], device: &Device, report: &mut Report) -> io::Result<()> {
+    let unreadable = |error: io::Error| io::Error::other(format!("{}: {error}", folder.display()));
+    let mut names = names.to_vec();
+    if names.is_empty() {
+        for entry in folder.read_dir().map_err(unreadable)? {
+            names.extend(entry?.file_name().to_string_lossy().strip_suffix(".json").map(String::from));
+        }
+        names.sort();
+    }
+    if names.is_empty() {
+        return Err(unreadable(io::Error::other("there is no case in it")));
+    }
+    for name in &names {
+        report.check(name, || Case::load(folder, name, device)?.check());
+    }
+    Ok(())
+}
+
+struct Case<'a> {
+    folder: &'a Path,
+    name: &'a str,
+    description: Value,
+    tensors: StateDict,
+    device: &'a Device,
+}
+
+impl<'a> Case<'a> {
+    fn load(folder: &'a Path, name: &'a str, device: &'a Device) -> Outcome<Self> {
+        let path = folder.join(format!("{name}.json"));
+        let read = || -> io::Result<Value> { Ok(serde_json::from_slice(&std::fs::read(&path)?)?) };
+        let description = read().map_err(|error| format!("{}: {error}", path.display()))?;
+        let tensors = tensor_io::load(folder.join(format!("{name}.safetensors")), device)?;
+        Ok(Case { folder, name, description, tensors, device })
+    }
+
+    fn check(&self) -> Outcome {
+        let Some(id) = self.description["model"].as_str() else { return self.training() };
+        // A folder that is named like the case stands in for Hugging Face, on a machine without a network.
+        let local = self.folder.join(self.name);
+        let files = Pretrained::open(|file| if local.is_dir() { Ok(local.join(file)) } else { download(id, file) })?;
+        match files.architecture() {
+            "bert" => self.embeddings(&files),
+            "resnet18" | "resnet34" => self.picture(&files),
+            _ => self.text(&files),
+        }
+    }
+
+    fn expect(&self, key: &str, got: &Tensor, tolerance: f64) -> Outcome {
+        Ok(compare(got, self.tensors.require(key)?, tolerance).map_err(|reason| format!("{key}: {reason}"))?)
+    }
+
+    fn text(&self, files: &Pretrained<'_>) -> Outcome {
+        let (model, ids) = (language_model(files, DType::F32, self.device)?, self.tensors.require("ids")?);
+        let logits = no_grad(|| model.next_logits(&ids.unsqueeze(0)?, &mut model.caches(ids.numel())))?;
+        self.expect("last_logits", &logits.squeeze(0)?, 2e-3)?;
+
+        let tokens = |tensor: &Tensor| tensor.cast(DType::U32)?.to_vec::<u32>();
+        let (wanted, sampler) = (tokens(self.tensors.require("greedy_ids")?)?, &mut Sampler::greedy());
+        let got: Vec<u32> =
+            Generation::new(&*model, &tokens(ids)?, wanted.len(), sampler, self.device)?.collect::<Result<_>>()?;
+        if got == wanted { Ok(()) } else { Err(format!("greedy_ids: got {got:?}, not {wanted:?}").into()) }
+    }
+
+    fn embeddings(&self, files: &Pretrained<'_>) -> Outcome {
+        let model = Bert::load(files, DType::F32, self.device)?;
+        let embeddings = no_grad(|| model.embed(self.tensors.require("ids")?, self.tensors.require("mask")?))?;
+        self.expect("embeddings", &embeddings, 1e-4)
+    }
+
+    fn picture(&self, files: &Pretrained<'_>) -> Outcome {
+        let path = self.folder.join(self.description["picture"].as_str().unwrap_or_default());
+        let picture = image::open(&path).map_err(|error| format!("{}: {error}", path.display()))?.into_rgb8();
+        let pixels = Tensor::from_slice(picture.as_raw(), [1, picture.height(), picture.width(), 3], self.device)?;
+        let model = ResNet::load(files, DType::F32, self.device)?;
+        self.expect("logits", &no_grad(|| model.classify(&pixels))?.squeeze(0)?, 1e-3)
+    }
+
+    fn training(&self) -> Outcome {
+        const TOLERANCE: f64 = 1e-4;
+        let init = &mut Init::empty(self.device);
+        let model: Box<dyn Layer> = match self.name {
+            "train_cnn" => Box::new(small_cnn(init)?),
+            "train_gpt" => Box::new(Gpt::new(GptConfig::new(37, 17, 32, 4, 2), init)?),
+            _ => return Err(Verdict::Skipped("the runner does not have this network".into())),
+        };
+        model.load_state_dict(&self.tensors.nested("initial"))?;
+        let (inputs, labels) = (self.tensors.require("inputs")?.unbind(0)?, self.tensors.require("labels")?.unbind(0)?);
+        let losses: Vec<f64> =
+            serde_json::from_value(self.description["losses"].clone()).map_err(|error| format!("losses: {error}"))?;
+
+        let mut optimizer = AdamW::new(model.parameters()).with_lr(1e-3).with_weight_decay(0.1);
+        for (step, (wanted, (input, label))) in losses.into_iter().zip(inputs.iter().zip(&labels).cycle()).enumerate() {
+            let loss = loss::cross_entropy(&model.forward(input)?.flatten(0, -2)?, &label.reshape(-1)?)?;
+            let got = loss.item::<f32>()?;
+            if !is_near(got.into(), wanted, TOLERANCE) {
+                return Err(format!("the loss of step {step} is {got}, not {wanted}").into());
+            }
+            optimizer.step(&loss.backward()?)?;
+        }
+        model.eval();
+        self.expect("eval_logits", &no_grad(|| model.forward(&inputs[0]))?, TOLERANCE)
+    }
+}
+
+fn small_cnn(init: &mut Init) -> Result<Sequential> {
+    Ok(Sequential::new()
+        .with(Conv2d::new(1, 8, 3, init)?.with_padding(1).without_bias())
+        .with(BatchNorm2d::new(8, init)?)
+        .with(Activation::Relu)
+        .with(MaxPool2d::new(2))
+        .with(Conv2d::grouped(8, 16, 3, 2, init)?.with_stride(2).without_bias())
+        .with(BatchNorm2d::new(16, init)?)
+        .with(Activation::LeakyRelu(0.1))
+        .with(Flatten::new())
+        .with(Linear::new(144, 10, init)?))
+}
+
+/// Asks the `hub` example, so that only this command pays for compiling an HTTP client. A build of the whole workspace
+/// has left it beside this program.
+fn download(id: &str, file: &str) -> io::Result<PathBuf> {
+    const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/hub/Cargo.toml");
+    let built = std::env::current_exe()?.with_file_name("hub").with_extension(std::env::consts::EXE_EXTENSION);
+    let output = if built.is_file() {
+        Command::new(built).args([id, file]).output()
+    } else {
+        Command::new("cargo").args(["run", "--quiet", "--manifest-path", MANIFEST, "--", id, file]).output()
+    };
+    let output = output.map_err(|error| io::Error::other(format!("cannot run `hub` to fetch {id}: {error}")))?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+}
+
+/// False for NaN.
+fn is_near(got: f64, wanted: f64, tolerance: f64) -> bool {
+    (got - wanted).abs() <= tolerance
+}
+
+fn compare(got: &Tensor, wanted: &Tensor, tolerance: f64) -> std::result::Result<(), String> {
+    if got.dims() != wanted.dims() {
+        return Err(format!("the shape is {}, not {}", got.shape(), wanted.shape()));
+    }
+    let values = |tensor: &Tensor| tensor.to_vec::<f32>().map_err(|error| error.to_string());
+    let mut pairs = values(got)?.into_iter().zip(values(wanted)?).enumerate();
+    match pairs.find(|&(_, (got, wanted))| !is_near(got.into(), wanted.into(), tolerance)) {
+        Some((index, (got, wanted))) => Err(format!("element {index} is {got}, not {wanted}")),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_value_shape_or_dtype_fails() -> Result<()> {
+        let cpu = tensor_tests::open_device("cpu")?;
+        let wanted = Tensor::new([1.0f32, 2.0], &cpu)?;
+        assert_eq!(compare(&wanted.add(5e-5)?, &wanted, 1e-4), Ok(()));
+        for wrong in [wanted.add(2e-4)?, wanted.add(f32::NAN)?, wanted.unsqueeze(0)?, wanted.cast(DType::F64)?] {
+            assert!(compare(&wrong, &wanted, 1e-4).is_err(), "{wrong}");
+        }
+        Ok(())
+    }
+}
