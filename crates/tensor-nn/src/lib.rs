@@ -19,7 +19,7 @@
 //!     optimizer.step(&loss.backward()?)?;
 //! }
 //! assert_eq!(model.forward(&points)?.argmax(-1)?.to_vec::<i64>()?, [0, 1, 1, 0]);
-//! # tensor_core::Result::Ok(())
+//! # Ok::<(), tensor_core::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]

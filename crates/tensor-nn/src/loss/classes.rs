@@ -106,6 +106,9 @@ impl CrossEntropy {
             if target.dtype().is_float() {
                 ensure!(target.dims() == logits.dims(), Shape, "a target of probabilities must have the input's shape");
                 let mut target = rows.arrange(target)?.cast(rows.precision.wide)?;
+                if let Some(counted) = &rows.counted {
+                    target = counted.unsqueeze(1)?.where_cond(&target, 0.0)?;
+                }
                 if smoothing > 0.0 {
                     target = target.mul(1.0 - smoothing)?.add(smoothing / rows.classes as f64)?;
                 }

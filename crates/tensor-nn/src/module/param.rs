@@ -53,8 +53,8 @@ macro_rules! cell_methods {
 
             /// Changes the value in place, without recording history.
             ///
-            /// The cell is locked meanwhile, so `change` must use its argument and not the cell. If it assigns a
-            /// tensor of another shape, dtype or device, that is an error and the cell is left unfilled.
+            /// The cell is locked meanwhile, so `change` must use its argument and not the cell. To leave a
+            /// tensor of another shape, dtype or device in it is an error, and is not undone.
             pub fn update<T>(&self, change: impl FnOnce(&mut Tensor) -> Result<T>) -> Result<T> {
                 self.0.update(change)
             }

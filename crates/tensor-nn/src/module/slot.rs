@@ -20,7 +20,7 @@ struct State {
 }
 
 /// What is known of a slot even before it is filled.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Form {
     pub shape: Shape,
     pub dtype: DType,
@@ -83,9 +83,10 @@ impl Slot {
 
     pub fn set_tracked(&self, tracked: bool) {
         let mut state = self.write();
+        let tracked = tracked && state.form.dtype.is_float();
         state.tracked = tracked;
         if let Some(value) = &mut state.value {
-            *value = self.held(value, tracked).expect("a parameter's value is a float and already computed");
+            *value = self.held(value, tracked).expect("a computed float can be a leaf");
         }
     }
 
@@ -119,32 +120,28 @@ impl Slot {
         let State { value, form, tracked } = &mut *self.write();
         let Some(current) = value else { return unfilled(form) };
         let (id, result) = (current.id(), no_grad(|| change(current)));
-        if current.id() != id {
-            let fits =
-                *current.shape() == form.shape && current.dtype() == form.dtype && *current.device() == form.device;
-            if !fits {
-                let (dtype, shape) = (current.dtype(), current.shape().clone());
-                *value = None;
-                bail!(Shape, "an update of {}{} on {} left {dtype}{shape}", form.dtype, form.shape, form.device);
-            }
+        let (before, after) = (std::mem::replace(form, Form::of(current)), &*form);
+        if current.id() != id || before != *after {
+            *tracked &= after.dtype.is_float();
             *current = self.held(current, *tracked)?;
         }
+        ensure!(before == *after, Shape, "an update turned {before} into {after}");
         result
     }
 }
 
 fn unfilled<T>(form: &Form) -> Result<T> {
-    bail!(
-        InvalidArgument,
-        "this {}{} has no value: `Init::empty` made it, and nothing has filled it",
-        form.dtype,
-        form.shape
-    )
+    bail!(InvalidArgument, "this {form} has no value: `Init::empty` made it, and nothing has filled it")
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{} on {}", self.dtype, self.shape, self.device)
+    }
 }
 
 impl fmt::Debug for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Form { shape, dtype, device } = self.form();
-        write!(f, "{dtype}{shape} on {device}")
+        write!(f, "{}", self.form())
     }
 }

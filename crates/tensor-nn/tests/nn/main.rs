@@ -1,0 +1,15 @@
+//! The tests of tensor-nn, through its public API.
+
+mod data;
+mod fixture;
+mod gradients;
+mod incremental;
+mod layers;
+mod losses;
+mod mixed_precision;
+mod modules;
+mod optimizers;
+mod pytorch;
+mod resume;
+mod schedules;
+mod typed;

@@ -1,0 +1,155 @@
+//! Updates against their formulas, and what a step may cost.
+
+use tensor_core::{DType, Gradients, Result, Tensor};
+use tensor_nn::optim::*;
+use tensor_nn::*;
+
+use crate::fixture::*;
+
+pub type Build = fn(Vec<Param>) -> Box<dyn Optimizer>;
+
+/// Each optimizer with all of its state in use.
+pub const ALL: [Build; 5] = [
+    |params| Box::new(Sgd::new(params).with_lr(0.1).with_momentum(0.9).with_dampening(0.5).with_weight_decay(0.1)),
+    |params| Box::new(Adagrad::new(params).with_lr(0.1).with_lr_decay(0.5).with_initial_accumulator_value(1.0)),
+    |params| Box::new(RmsProp::new(params).with_lr(0.1).with_momentum(0.5).with_centered(true)),
+    |params| Box::new(Adam::new(params).with_lr(0.1).with_amsgrad(true).with_weight_decay(0.1)),
+    |params| Box::new(AdamW::new(params).with_lr(0.1).with_weight_decay(0.1)),
+];
+
+pub fn gradients_of(param: &Param, gradient: Tensor) -> Gradients {
+    Gradients::from_iter([(param.id(), gradient)])
+}
+
+fn scalar(value: f64) -> Tensor {
+    Tensor::new([value], &tensor_cpu::device()).unwrap()
+}
+
+#[test]
+fn three_steps_end_where_pytorchs_do() -> Result<()> {
+    let pytorch = [0.51465975, 0.9375697111563, -0.0891603506753, 0.8408021055169, 0.8250479691683];
+    for (build, expected) in ALL.into_iter().zip(pytorch) {
+        let param = Param::new(&scalar(1.0))?;
+        let mut optimizer = build(param.parameters());
+        for gradient in [2.0, -1.0, 0.01] {
+            optimizer.step(&gradients_of(&param, scalar(gradient)))?;
+        }
+        assert_close(&param.tensor()?, &[expected], 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_transposed_parameter_is_updated_element_for_element() -> Result<()> {
+    let cpu = tensor_cpu::device();
+    let w = Param::new(&Tensor::new([[0.0f32, 1.0], [2.0, 3.0]], &cpu)?.t()?)?;
+    let gradients = gradients_of(&w, Tensor::new([[1.0f32, -1.0], [2.0, -2.0]], &cpu)?);
+    AdamW::new(w.parameters()).with_lr(0.1).with_weight_decay(0.5).step(&gradients)?;
+    assert_close(&w.tensor()?, &[-0.1, 2.0, 0.85, 2.95], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_step_is_one_pass_for_each_parameter_and_allocates_nothing() -> Result<()> {
+    for build in ALL {
+        let device = separate_device();
+        let init = &mut Init::random(0, &device);
+        let model = Sequential::new()
+            .with(Conv2d::new(1, 8, 3, init)?)
+            .with(BatchNorm2d::new(8, init)?)
+            .with(Activation::Relu)
+            .with(Flatten::new())
+            .with(Linear::new(512, 64, init)?)
+            .with(LayerNorm::new(64, init)?);
+        let (x, classes) = (wave32(&[16, 1, 10, 10], 0.0).to_device(&device)?, Tensor::ones(16, DType::I64, &device)?);
+        let mut optimizer = build(model.parameters());
+        for step in 0..3 {
+            let start = device.counters();
+            let loss = loss::cross_entropy(&model.forward(&x)?, &classes)?;
+            let mut gradients = loss.backward()?;
+            clip_grad_norm(&mut gradients, 1.0, 2.0)?;
+            let before = device.counters();
+            optimizer.step(&gradients)?;
+            let after = device.counters();
+            assert_eq!((after.downloads, after.uploads, after.waits), (start.downloads, start.uploads, start.waits));
+            if step > 0 {
+                assert_eq!((after.allocations, after.copies), (before.allocations, before.copies));
+                assert_eq!(after.launches - before.launches, 8);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn groups_have_their_own_rate_and_decay() -> Result<()> {
+    let params = [Param::new(&scalar(1.0))?, Param::new(&scalar(1.0))?, Param::new(&scalar(1.0))?];
+    let slow = Group::new([params[1].share()]).with_lr_scale(0.1).with_weight_decay(0.0);
+    let mut optimizer = Sgd::new(params.parameters()).with_group(slow).with_weight_decay(1.0);
+    optimizer.set_lr(0.25);
+    optimizer.step(&params[..2].iter().map(|param| (param.id(), scalar(2.0))).collect())?;
+    assert_eq!(params.map(|param| values(&param.tensor().unwrap())[0]), [0.25, 0.95, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn accumulated_halves_of_a_batch_equal_the_whole() -> Result<()> {
+    let (layer, x) = (Linear::new(3, 2, &mut init64())?, wave(&[8, 3], 0.0));
+    let gradients = |x: &Tensor| layer.forward(x)?.square()?.sum(..)?.backward();
+    let mut sum = Gradients::new();
+    for half in x.chunk(2, 0)? {
+        sum.accumulate(&gradients(&half)?)?;
+    }
+    assert_close(&sum[layer.weight()], &values(&gradients(&x)?[layer.weight()]), 1e-14);
+    Ok(())
+}
+
+#[test]
+fn half_parameters_keep_their_averages_in_f32() -> Result<()> {
+    // The square of this gradient is far below the least f16.
+    let param = Param::new(&scalar(1.0).cast(DType::F16)?)?;
+    Adam::new(param.parameters()).with_lr(0.25).step(&gradients_of(&param, scalar(1e-4).cast(DType::F16)?))?;
+    assert_eq!((param.dtype(), values(&param.tensor()?)), (DType::F16, vec![0.75]));
+    Ok(())
+}
+
+#[test]
+fn clipping_limits_the_joint_norm_or_each_value() -> Result<()> {
+    let (a, b) = (scalar(3.0), scalar(-4.0).cast(DType::F32)?);
+    let mut gradients = Gradients::from_iter([(a.id(), a.clone()), (b.id(), b.clone())]);
+    assert_eq!(values(&clip_grad_norm(&mut gradients, 10.0, f64::INFINITY)?), [4.0]);
+    assert_eq!(values(&clip_grad_norm(&mut gradients, 2.5, 2.0)?), [5.0]);
+    clip_grad_value(&mut gradients, 1.75)?;
+    assert_close(&gradients[&a], &[1.5], 1e-6);
+    assert_close(&gradients[&b], &[-1.75], 0.0);
+    assert_refused(clip_grad_norm(&mut gradients, -1.0, 2.0), "at least 0");
+    Ok(())
+}
+
+#[test]
+fn a_refused_step_changes_no_parameter() -> Result<()> {
+    let params = [Param::new(&scalar(1.0))?, Param::new(&wave(&[2], 0.0))?];
+    let (good, before) = (gradients_of(&params[0], scalar(1.0)), contents(&params.state_dict()));
+    let misshapen = params.iter().map(|param| (param.id(), scalar(1.0))).collect();
+    assert_refused(Sgd::new(params.parameters()).step(&misshapen), "parameter 1 is [2], its gradient [1]");
+    assert_refused(Sgd::new(params.parameters()).with_lr(f64::NAN).step(&good), "learning rate");
+    assert_refused(Sgd::new(params.parameters()).with_nesterov(true).step(&good), "Nesterov");
+    assert_refused(Adam::new(params.parameters()).with_betas(0.9, 1.0).step(&good), "betas");
+    assert_refused(Adam::new(params.parameters()).step_if(&good, &scalar(1.0)), "one bool");
+    assert_refused(Adam::new([]).step(&good), "no parameters");
+    assert_eq!(contents(&params.state_dict()), before);
+    Ok(())
+}
+
+#[test]
+fn the_state_of_another_optimizer_is_refused() -> Result<()> {
+    let (param, other) = (Param::new(&scalar(1.0))?, Param::new(&wave(&[2], 0.0))?);
+    let mut adam = Adam::new(param.parameters());
+    adam.step(&gradients_of(&param, scalar(1.0)))?;
+    let state = adam.state_dict();
+    assert_refused(Sgd::new(param.parameters()).load_state_dict(&state), "another kind");
+    assert_refused(Adagrad::new(param.parameters()).load_state_dict(&state), "0.sum");
+    assert_refused(Adam::new(other.parameters()).load_state_dict(&state), "its parameter [2]");
+    assert_refused(Adam::new([param, other]).load_state_dict(&state), "this has 2");
+    Ok(())
+}
