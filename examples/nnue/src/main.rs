@@ -70,7 +70,11 @@ fn main() -> Result<()> {
     const MOVES: u32 = 200;
     let Comparison { dense, incremental, largest_difference } = no_grad(|| play(FEATURES, MOVES))?;
     println!("dense        {:.1?} a move", dense / MOVES);
-    println!("incremental  {:.1?} a move, {:.0} times faster", incremental / MOVES, dense.div_duration_f64(incremental));
+    println!(
+        "incremental  {:.1?} a move, {:.0} times faster",
+        incremental / MOVES,
+        dense.div_duration_f64(incremental)
+    );
     println!("the scores of {MOVES} moves differ by at most {largest_difference:.1e}");
     Ok(())
 }

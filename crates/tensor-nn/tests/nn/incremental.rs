@@ -5,6 +5,7 @@ use tensor_nn::incremental::IncrementalLinear;
 use tensor_nn::*;
 
 use crate::fixture::*;
+use crate::heap;
 
 #[test]
 fn updates_equal_the_full_forward_and_allocate_nothing() -> Result<()> {
@@ -14,13 +15,14 @@ fn updates_equal_the_full_forward_and_allocate_nothing() -> Result<()> {
         let (incremental, mut input) = (IncrementalLinear::new(&layer)?, vec![1.0f32; 500]);
         let mut accumulator = incremental.partial_forward(&Tensor::from_slice(&input, 500, &device)?)?;
 
-        let allocations = device.counters().allocations;
+        let (allocations, on_the_heap) = (device.counters().allocations, heap::allocations());
         for _ in 0..100 {
             let changes = [1.0, -1.0, 0.5, -0.25].map(|change| (rng.next_u64() as usize % 500, change));
             changes.iter().for_each(|&(index, change)| input[index] += change);
             incremental.forward_diff(&mut accumulator, &changes)?;
         }
         assert_eq!(device.counters().allocations, allocations);
+        assert!(on_the_heap > 0 && (dtype == DType::F64 || heap::allocations() == on_the_heap));
 
         layer.cast_to(DType::F64)?;
         let dense = layer.forward(&Tensor::from_vec(input, 500, &device)?.cast(DType::F64)?)?;

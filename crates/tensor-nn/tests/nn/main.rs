@@ -3,6 +3,7 @@
 mod data;
 mod fixture;
 mod gradients;
+mod heap;
 mod incremental;
 mod layers;
 mod losses;

@@ -15,6 +15,8 @@ macro_rules! table {
 mod binary;
 mod indexing;
 mod layers;
+mod losses;
+mod optimizers;
 mod products;
 mod reductions;
 mod shapes;
@@ -26,8 +28,17 @@ use super::args::Args;
 
 pub type Op = fn(&Args) -> Result<Vec<Tensor>>;
 
-const FAMILIES: &[fn(&str) -> Option<Op>] =
-    &[unary::find, binary::find, reductions::find, shapes::find, indexing::find, products::find, layers::find];
+const FAMILIES: &[fn(&str) -> Option<Op>] = &[
+    unary::find,
+    binary::find,
+    reductions::find,
+    shapes::find,
+    indexing::find,
+    products::find,
+    layers::find,
+    losses::find,
+    optimizers::find,
+];
 
 pub fn find(op: &str) -> Option<Op> {
     FAMILIES.iter().find_map(|find| find(op))
