@@ -20,6 +20,8 @@
     "assert!((score - network.forward(&board)?).item::<f32>()?.abs() < 1e-6);",
 )]
 
+use std::fmt;
+
 use tensor_core::internal::{Arg, Class, ensure, op, update, widened};
 use tensor_core::{Result, Tensor, TensorId};
 
@@ -29,10 +31,12 @@ use crate::module::optional;
 /// A [`Linear`]'s weights as they were, laid out so that each input's share of the output is one run of memory.
 ///
 /// It is for inference. Make a new one after training the layer.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct IncrementalLinear {
-    /// `[inputs, outputs]`. Halves are widened, since an accumulator gathers the rounding of every update.
-    rows: Tensor,
+    /// `[outputs, inputs]`, column by column. Halves are widened, since a sum gathers the rounding of every update.
+    weight: Tensor,
+    /// A view of each column, so that an update has none to make.
+    columns: Vec<Tensor>,
     bias: Option<Tensor>,
     is_host_f32: bool,
 }
@@ -42,7 +46,7 @@ pub struct IncrementalLinear {
 #[derive(Clone, Debug)]
 pub struct Accumulator {
     output: Tensor,
-    /// The rows that it is a sum of.
+    /// The weight that it is a sum of.
     source: TensorId,
 }
 
@@ -59,9 +63,11 @@ impl IncrementalLinear {
     pub fn new(layer: &Linear) -> Result<IncrementalLinear> {
         let (weight, bias) = (layer.weight().tensor()?.detach(), optional(layer.bias())?);
         let dtype = widened(weight.dtype());
-        let rows = weight.t()?.cast(dtype)?.contiguous()?;
+        let transposed = weight.t()?.cast(dtype)?.contiguous()?;
+        let (weight, columns) = (transposed.t()?, transposed.unbind(0)?);
         let bias = bias.map(|bias| bias.detach().cast(dtype)).transpose()?;
-        Ok(IncrementalLinear { is_host_f32: rows.as_slice::<f32>().is_ok(), rows, bias })
+        let is_host_f32 = columns.first().is_some_and(|column| column.as_slice::<f32>().is_ok());
+        Ok(IncrementalLinear { weight, columns, bias, is_host_f32 })
     }
 
     /// The layer's output for a whole input, `[inputs]`. Rounding errors grow with the number of updates, so call this
@@ -69,9 +75,9 @@ impl IncrementalLinear {
     #[track_caller]
     pub fn partial_forward(&self, x: &Tensor) -> Result<Accumulator> {
         op("partial_forward", x, || {
-            ensure!(x.dims() == &self.rows.dims()[..1], Shape, "the input must be [{}]", self.rows.dims()[0]);
-            let output = x.detach().cast(self.rows.dtype())?.linear(&self.rows.t()?, self.bias.as_ref())?;
-            Ok(Accumulator { output, source: self.rows.id() })
+            ensure!(x.dims() == [self.columns.len()], Shape, "the input must be [{}]", self.columns.len());
+            let output = x.detach().cast(self.weight.dtype())?.linear(&self.weight, self.bias.as_ref())?;
+            Ok(Accumulator { output, source: self.weight.id() })
         })
     }
 
@@ -81,24 +87,31 @@ impl IncrementalLinear {
     #[track_caller]
     pub fn forward_diff(&self, accumulator: &mut Accumulator, changes: &[(usize, f32)]) -> Result<()> {
         op("forward_diff", (), || {
-            let (inputs, outputs) = self.rows.dims2()?;
-            ensure!(accumulator.source == self.rows.id(), InvalidArgument, "the accumulator is from other weights");
+            let inputs = self.columns.len();
+            ensure!(accumulator.source == self.weight.id(), InvalidArgument, "the accumulator is from other weights");
             for &(index, _) in changes {
                 ensure!(index < inputs, Index, "index {index} is out of range for {inputs} inputs");
             }
             if !self.is_host_f32 {
                 return changes.iter().try_for_each(|&(index, change)| {
-                    let args = [Arg::Tensor(&self.rows.select(0, index)?), Arg::Scalar(change.into())];
-                    let class = Class::of(self.rows.dtype());
-                    update([&mut accumulator.output], args, class, |[sum], [row, change]| [row * change + sum])
+                    let args = [Arg::Tensor(&self.columns[index]), Arg::Scalar(change.into())];
+                    let class = Class::of(self.weight.dtype());
+                    update([&mut accumulator.output], args, class, |[sum], [weight, change]| [weight * change + sum])
                 });
             }
-            // A row is added in less time than it takes to set up a kernel.
-            let (rows, sums) = (self.rows.as_slice::<f32>()?, accumulator.output.as_mut_slice::<f32>()?);
+            // A column is added in less time than it takes to set up a kernel.
+            let sums = accumulator.output.as_mut_slice::<f32>()?;
             for &(index, change) in changes {
-                sums.iter_mut().zip(&rows[index * outputs..]).for_each(|(sum, weight)| *sum += weight * change);
+                let column = self.columns[index].as_slice::<f32>()?;
+                sums.iter_mut().zip(column).for_each(|(sum, weight)| *sum += weight * change);
             }
             Ok(())
         })
+    }
+}
+
+impl fmt::Debug for IncrementalLinear {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "IncrementalLinear({}{})", self.weight.dtype(), self.weight.shape())
     }
 }
