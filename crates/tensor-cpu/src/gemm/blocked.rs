@@ -107,6 +107,9 @@ impl<R: Real> Plan<R> {
         let columns = even_step(n, (RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
         let rows = even_step(m, if staged { STAGE_BYTES / size_of::<R>() / columns } else { m }, 2);
         let threads = threads.min(count.saturating_mul(m * n).saturating_mul(k.max(8)) / TASK_WORK).max(1);
+        // Where there are rows enough to pay for packing again, each thread gets its own, as in the ops around it.
+        let by_rows = count == 1 && m >= threads * if n <= m { 64 } else { 192 };
+        let rows = if by_rows { even_step(m, m.div_ceil(m.div_ceil(rows).next_multiple_of(threads)), 2) } else { rows };
         let ([rows, columns], blocks) = share(tile, threads, [count, m, n], [rows, columns]);
         let per_task = if threads == 1 { blocks } else { (blocks / (16 * threads)).max(1) };
 
