@@ -69,7 +69,8 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error + Send + Sync>> {
         write!(stdout, "{}", text.step(token)?.unwrap_or_default())?;
         stdout.flush()?;
     }
-    writeln!(stdout)?;
+    // On stderr, since the line break is no part of the continuation.
+    eprintln!();
     if count < arguments.tokens && prompt.len() + count > model.context() {
         eprintln!("stopped early: the model's context of {} tokens is full", model.context());
     }
