@@ -82,7 +82,8 @@ fn elementwise_losses_have_their_values() -> Result<()> {
 fn losses_have_correct_first_and_second_derivatives() -> Result<()> {
     let inputs = [wave(&[3, 3], 0.1).mul(0.8)?.add(0.5)?, wave(&[3, 3], 2.0).mul(0.8)?.add(0.5)?];
     let (weight, hard) = (wave(&[3], 0.5).exp()?, classes([2, -100, 0]));
-    let losses: [&dyn Fn(&Tensor, &Tensor) -> Result<Tensor>; 9] = [
+    type Loss<'a> = &'a dyn Fn(&Tensor, &Tensor) -> Result<Tensor>;
+    let losses: [Loss<'_>; 9] = [
         &loss::mse,
         &|x, y| Distance::huber(0.3).with_reduction(Reduction::None).compute(x, y),
         &loss::binary_cross_entropy,
