@@ -32,7 +32,7 @@ print(*{file.parent for root in nvidia.__path__ for file in pathlib.Path(root).r
     export LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 fi
 
-step "kernels and runtime" 70 ./cuda-tests --include-ignored
+step "kernels and runtime" 70 ./cuda --include-ignored
 step "suite" 60 ./suite
 step "corpus" 40 ./xtask conformance ops ops --device cuda
 step "corpus without cuBLAS" 40 env TENSOR_CUBLAS=0 ./xtask conformance ops ops --device cuda
@@ -41,7 +41,7 @@ if command -v compute-sanitizer >/dev/null; then
     # Some tests make calls that the driver must refuse.
     for tool in memcheck racecheck; do
         step "compute-sanitizer $tool" 75 \
-            compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 ./cuda-tests
+            compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 ./cuda
     done
 else
     summary+=("skipped: compute-sanitizer is not on PATH")

@@ -10,12 +10,8 @@ use serde_json::Value;
 
 const MAX_BYTES: u64 = 50 << 20;
 
-/// Each program of the bundle, and the arguments with which cargo builds it.
-const PROGRAMS: [(&str, &[&str]); 3] = [
-    ("cuda-tests", &["test", "--no-run", "--package", "tensor-cuda", "--test", "cuda"]),
-    ("suite", &["test", "--no-run", "--manifest-path", "tests/Cargo.toml", "--test", "suite"]),
-    ("xtask", &["build", "--package", "xtask"]),
-];
+/// One selection for all programs, so that their dependencies are built once.
+const BUILD: &str = "build -p tensor-cuda -p tensor-tests -p xtask --test cuda --test suite --bin xtask";
 
 pub fn run(root: &Path, corpus: &Path) -> Result<(), Box<dyn Error>> {
     let bundle = root.join("target/gpu-bundle");
@@ -25,9 +21,9 @@ pub fn run(root: &Path, corpus: &Path) -> Result<(), Box<dyn Error>> {
     let mut bytes = copy_files(corpus, &["jsonl", "safetensors"], &bundle.join("ops"))?;
     bytes += copy_files(&root.join("benches"), &["py"], &bundle.join("benches"))?;
     bytes += fs::copy(root.join("xtask/gpu-bundle.sh"), bundle.join("run.sh"))?;
-    for (name, arguments) in PROGRAMS {
+    for (name, program) in build(root)? {
         let target = bundle.join(name);
-        output_of(Command::new("strip").arg(build(root, arguments)?).arg("-o").arg(&target))?;
+        output_of(Command::new("strip").arg(program).arg("-o").arg(&target))?;
         bytes += fs::metadata(target)?.len();
     }
     if bytes > MAX_BYTES {
@@ -53,13 +49,14 @@ fn copy_files(source: &Path, extensions: &[&str], target: &Path) -> Result<u64, 
     Ok(bytes)
 }
 
-/// Returns the last executable that cargo reports, which is the one that was asked for.
-fn build(root: &Path, arguments: &[&str]) -> Result<PathBuf, Box<dyn Error>> {
-    let flags = ["--release", "--message-format=json-render-diagnostics"];
-    let output = output_of(Command::new(env!("CARGO")).current_dir(root).args(arguments).args(flags))?;
+/// Builds the programs in xtask's own profile, which `cargo xtask` makes release, and returns their names and paths.
+fn build(root: &Path) -> Result<Vec<(String, PathBuf)>, Box<dyn Error>> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(root).args(BUILD.split(' ')).arg("--message-format=json-render-diagnostics");
+    let output = output_of(cargo.args((!cfg!(debug_assertions)).then_some("--release")))?;
     let messages = serde_json::Deserializer::from_slice(&output).into_iter().collect::<Result<Vec<Value>, _>>()?;
-    let executable = messages.iter().rev().find_map(|message| message["executable"].as_str());
-    Ok(executable.ok_or_else(|| format!("`cargo {}` built no program", arguments.join(" ")))?.into())
+    let program = |of: &Value| Some((of["target"]["name"].as_str()?.into(), of["executable"].as_str()?.into()));
+    Ok(messages.iter().filter_map(program).collect())
 }
 
 fn output_of(command: &mut Command) -> Result<Vec<u8>, Box<dyn Error>> {
