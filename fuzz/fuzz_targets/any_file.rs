@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = tensor_io::from_bytes(bytes, &tensor_cpu::device()));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(tensor_io::from_bytes(bytes, &tensor_cpu::device())));

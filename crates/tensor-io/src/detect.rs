@@ -59,7 +59,8 @@ pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
 
 fn open_text(input: &mut dyn Read, len: u64, head: &[u8]) -> Result<Content<'static>> {
     let start = UTF_8.decode(head).0.trim_start().to_lowercase();
-    if start.chars().any(|c| c.is_ascii_control() && !c.is_whitespace()) {
+    // Only what JSON escapes counts as binary, since any other character may stand in a name in our text.
+    if start.chars().any(|c| c < ' ' && !c.is_whitespace()) {
         let magic = head[..head.len().min(8)].escape_ascii();
         bail!(Format, "unknown format: it starts with \"{magic}\", which is neither text nor a known magic number");
     }

@@ -149,3 +149,9 @@ fn files_of_version_1_load_and_are_written_the_same() {
         assert_eq!(to_bytes(&dict, format).unwrap(), file);
     }
 }
+
+#[test]
+fn text_keeps_a_name_with_control_characters() {
+    let dict = one(&('\0'..='\u{a0}').collect::<String>(), counting(&[1]));
+    assert_eq!(contents(&through(&dict, Format::Text)), contents(&dict));
+}
