@@ -17,7 +17,8 @@ fn strided(dtype: DType, dims: &[usize], strides: &[usize], offset: usize) -> Da
 fn map_writes_exactly_its_layout_in_every_packing() {
     let steps =
         [Input(0), Input(1), Previous(0), Constant(0), Binary(BinaryOp::Mul, 0, 3), Binary(BinaryOp::Add, 4, 1)];
-    let layouts: [(&[usize], [&[usize]; 3], usize); 5] = [
+    type Sizes = &'static [usize];
+    let layouts: [(Sizes, [Sizes; 3], usize); 5] = [
         (&[3, 5], [&[1, 3], &[0, 1], &[7, 1]], 1),
         (&[70_003], [&[1], &[0], &[1]], 0),
         (&[70_000], [&[1], &[2], &[1]], 3),
