@@ -36,7 +36,7 @@ pub fn device() -> Result<Device> {
     Ok(opened.insert(adapter.open()?).clone())
 }
 
-fn choose(mut adapters: Vec<Adapter>, choice: &str) -> Result<Adapter> {
+pub(crate) fn choose(mut adapters: Vec<Adapter>, choice: &str) -> Result<Adapter> {
     ensure!(
         !adapters.is_empty(),
         Device,
@@ -177,28 +177,5 @@ impl fmt::Display for Adapter {
 impl fmt::Debug for Adapter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::choose;
-    use crate::tests::fixture::adapter;
-
-    #[test]
-    fn with_no_adapter_the_error_says_what_is_missing() {
-        assert!(choose(Vec::new(), "").unwrap_err().to_string().contains("install the GPU's driver"));
-    }
-
-    #[test]
-    fn an_adapter_is_chosen_by_position_or_description() {
-        let Some(adapter) = adapter() else { return };
-        for choice in ["", "0", &adapter.name().to_uppercase(), adapter.api()] {
-            assert_eq!(choose(vec![adapter.clone()], choice).unwrap().name(), adapter.name());
-        }
-        for choice in ["1", "abacus"] {
-            let error = choose(vec![adapter.clone()], choice).unwrap_err().to_string();
-            assert!(error.contains(choice) && error.contains(adapter.name()), "{error}");
-        }
     }
 }

@@ -15,7 +15,7 @@ use crate::runtime::{Driver, GpuBuffer, Pipelines, Pool, Stream};
 /// let device = tensor_wgpu::device()?;
 /// let backend = device.downcast_ref::<tensor_wgpu::Wgpu>().unwrap();
 /// println!("{device} is {}", backend.adapter());
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub struct Wgpu {
     name: String,

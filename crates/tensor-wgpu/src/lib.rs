@@ -7,20 +7,20 @@
 //! let gpu = tensor_wgpu::device()?;
 //! let x = Tensor::ones([2, 3], DType::F32, &gpu)?;
 //! assert_eq!(x.sum(..)?.item::<f32>()?, 6.0);
-//! # tensor_core::Result::Ok(())
+//! # Ok::<(), tensor_core::Error>(())
 //! ```
 //!
 //! Ops return once they are queued. Only a read or [`Device::synchronize`](tensor_core::Device::synchronize) waits, so
 //! that is also where an index out of range or an integer division by zero is reported, with the line that caused it.
 
 mod adapter;
+#[cfg(test)]
+mod adapter_tests;
 mod backend;
 mod kernels;
 mod launch;
 mod runtime;
 mod shader;
-#[cfg(test)]
-mod tests;
 mod walk;
 
 pub use adapter::{Adapter, AdapterKind, adapters, device};

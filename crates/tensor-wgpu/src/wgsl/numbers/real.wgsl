@@ -9,6 +9,9 @@ const EXPONENT_BITS = 31u - TOP_FRACTION_BITS;
 // The same value, but the compiler cannot know that: `args.zero` is 0 only at run time.
 fn settle(x: Value) -> Value { return from_words(to_words(x) ^ vec2u(0u, args.zero)); }
 
+// Likewise, and unlike any result of `settle`. Otherwise `x - x` would become 0 and `x / x` 1, even for infinity.
+fn disguise(x: Value) -> Value { return from_words(to_words(x) | vec2u(0u, args.zero)); }
+
 fn not_a_number() -> Value { return from_words(vec2u(0u, ~TOP_BIT | args.zero)); }
 fn highest() -> Value { return from_words(vec2u(0u, INFINITY_WORD | args.zero)); }
 fn lowest() -> Value { return op_neg(highest()); }
@@ -83,13 +86,13 @@ fn to_integer(x: Value, has_sign: bool) -> vec2u {
 
 fn multiply_add(a: Value, b: Value, c: Value) -> Value { return fma(a, b, c); }
 
-fn op_neg(x: Value) -> Value { return negate_if(x, true); }
+fn op_neg(x: Value) -> Value { return negate_if(disguise(x), true); }
 fn op_abs(x: Value) -> Value { return from_words(size_words(x)); }
 fn op_sign(x: Value) -> Value { return select(Value(), negate_if(1.0, has_minus(x)), is_nonzero(x) & !is_nan(x)); }
 fn op_floor(x: Value) -> Value { return select(x, floor(x), is_finite(x)); }
 fn op_ceil(x: Value) -> Value { return select(x, ceil(x), is_finite(x)); }
 fn op_add(a: Value, b: Value) -> Value { return settle(a + b); }
-fn op_sub(a: Value, b: Value) -> Value { return settle(a - b); }
+fn op_sub(a: Value, b: Value) -> Value { return settle(a - disguise(b)); }
 fn op_mul(a: Value, b: Value) -> Value { return settle(a * b); }
 
 // Mesa's software driver gets `trunc` and `round` of an `f64` wrong, so both are made from `floor`.
@@ -107,7 +110,7 @@ fn op_round(x: Value) -> Value {
 fn op_div(a: Value, b: Value) -> Value {
     // Its accuracy is undefined where the divisor's reciprocal is subnormal.
     let shrink = select(Value(1.0), Value(0.25), exponent_of(b) >= BIAS - 1);
-    let rough = settle(settle(a * shrink) / settle(b * shrink));
+    let rough = settle(settle(a * shrink) / disguise(b * shrink));
     let refined = settle(rough + residual(a, rough, b) / b);
     return select(rough, refined, is_moderate(a) & is_moderate(b) & is_moderate(rough));
 }

@@ -1,8 +1,10 @@
 //! Tests of what the device-generic suite cannot reach: each kernel's paths against the CPU backend, the accuracy of
 //! the opcodes, the adapter's limits, and failures of the driver. Without an adapter each says that it was skipped.
 
-pub mod fixture;
+mod choice;
+mod fixture;
 mod fused;
 mod opcodes;
 mod primitives;
 mod runtime;
+mod tensors;

@@ -8,11 +8,12 @@ use tensor_core::{DType, Device, Result};
 
 use crate::{Adapter, Wgpu};
 
-/// The adapter that `device()` chooses.
+/// The adapter that `device()` chooses. With `TENSOR_TEST_DEVICE=wgpu` there must be one.
 pub fn adapter() -> Option<Adapter> {
     match crate::device() {
         Ok(device) => Some(backend(&device).adapter().clone()),
         Err(error) => {
+            assert!(std::env::var("TENSOR_TEST_DEVICE").as_deref() != Ok("wgpu"), "{error}");
             let thread = std::thread::current();
             // `eprintln!` would be captured, and never shown.
             writeln!(std::io::stderr(), "skipped {}: {error}", thread.name().unwrap_or("a test")).unwrap();

@@ -23,6 +23,7 @@ fn softmax_keeps_masked_and_undefined_rows() {
         let mut values: Vec<_> = Data::small(F32, &[5, length]).values().into_iter().map(|x| x as f32 * 1.7).collect();
         values[..2 * length - 1].fill(f32::NEG_INFINITY);
         values[2 * length + 5] = f32::NAN;
+        values[3 * length + 2] = f32::INFINITY;
         let rows = Data { bytes: bytemuck::cast_slice(&values).to_vec(), ..Data::small(F32, &[5, length, 1]) };
         let (rows, grad) = ([rows], Data::small(F32, &[5, length, 1]));
         for log in [false, true] {

@@ -78,6 +78,19 @@ fn other_float_opcodes_are_within_a_few_ulps() {
     unary.map(|op| Unary(op, 0)).into_iter().chain(binary).for_each(|step| assert_within_ulps(step, 8.0));
 }
 
+#[test]
+fn a_value_does_not_cancel_itself_unless_it_is_finite() {
+    use BinaryOp::*;
+    let steps = [Input(0), Unary(UnaryOp::Neg, 0), Binary(Add, 0, 1), Binary(Sub, 0, 0), Binary(Div, 0, 0)];
+    let program = Program {
+        instructions: steps.into_iter().collect(),
+        results: smallvec![2, 3, 4],
+        ..Program::identity(Class::F32)
+    };
+    let values = vec![Data::of(DType::F32, &[0.0, 3.0, f32::INFINITY, f32::NAN]); 3];
+    matches_cpu("x + -x, x - x and x / x", &values[..1], &values, map(program));
+}
+
 /// Numbers around each power of two that a word or a dtype ends at, of both signs.
 fn awkward_integers() -> Vec<i64> {
     let powers = [0, 1, 3, 5, 6, 7, 8, 15, 16, 24, 31, 32, 33, 53, 62, 63].map(|bits| 1i64 << bits);
