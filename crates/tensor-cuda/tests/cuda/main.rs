@@ -30,8 +30,9 @@ fn open(configure: impl FnOnce(Builder) -> Builder) -> Option<Device> {
     let is_required = std::env::var("TENSOR_TEST_DEVICE").is_ok_and(|name| name.starts_with("cuda"));
     let report = |why: &tensor_core::Error| {
         assert!(!is_required, "{why}");
+        let line = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
         // The harness would hide `eprintln!`.
-        writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     };
     configure(Builder::new(0)).build().inspect_err(report).ok()
 }

@@ -120,11 +120,11 @@ pub fn run(
     });
     kernel(backend, &views.collect::<Vec<_>>(), &mut views_mut.collect::<Vec<_>>())?;
 
-    let download = |(&operand, buffer): (&&Operand, &Box<dyn Buffer>)| {
+    let download = |(&operand, buffer): (&&Operand, Box<dyn Buffer>)| {
         let mut result = operand.clone();
-        backend.download(&**buffer, 0, &mut result.bytes).map(|()| result)
+        backend.download(&*buffer, 0, &mut result.bytes).map(|()| result)
     };
-    outputs.iter().zip(&targets).map(download).collect()
+    outputs.iter().zip(targets).map(download).collect()
 }
 
 /// Checks the GPU against the CPU, and returns the CPU's outputs.
