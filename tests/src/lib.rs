@@ -6,3 +6,9 @@ mod report;
 
 pub use device::{open_device, test_device};
 pub use report::{Report, Verdict};
+
+/// Runs the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/tensors.md")]
+struct Manual;
