@@ -166,7 +166,10 @@ impl Tensor {
     )]
     #[track_caller]
     pub fn evaluate(&self) -> Result<()> {
-        op("evaluate", self, || self.0.value.storage.buffer().map(drop))
+        match self.0.value.storage.pending() {
+            Some(_) => op("evaluate", self, || self.0.value.storage.buffer().map(drop)),
+            None => Ok(()),
+        }
     }
 
     #[inline]

@@ -43,7 +43,7 @@ pub fn device() -> Device {
 /// let device = tensor_cpu::Builder::new().with_threads(1).with_memory_limit(1 << 30).build()?;
 /// assert_ne!(device, tensor_cpu::device());
 /// assert_eq!(device.counters().allocations, 0);
-/// # tensor_core::Result::Ok(())
+/// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]

@@ -22,7 +22,7 @@ use crate::value::{Fresh, Value, check_supported};
 use crate::{DType, Device, Shape};
 
 /// Below this many elements the bookkeeping costs more than a pass over cached memory.
-const MIN_ELEMENTS: usize = 4096;
+pub(crate) const MIN_ELEMENTS: usize = 4096;
 const MAX_INSTRUCTIONS: usize = 64;
 /// Inputs and outputs together: the fewest buffers that any GPU lets a kernel have.
 const MAX_OPERANDS: usize = 8;

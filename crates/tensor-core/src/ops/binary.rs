@@ -2,12 +2,13 @@
 
 use super::unary::Domain;
 use crate::args::{Arg, result_type};
-use crate::backend::BinaryOp;
+use crate::backend::{BinaryOp, Class, Instruction, Program};
 use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::formula::Expr;
 use crate::pointwise::pointwise;
-use crate::{Operand, Tensor};
+use crate::value::Fresh;
+use crate::{Operand, Tensor, autograd, fusion};
 
 #[track_caller]
 fn binary(
@@ -19,6 +20,28 @@ fn binary(
     op(name, &args[..], || pointwise(args, domain.signature(result_type(&args)?)?, |[a, b]| function(a, b)))
 }
 
+/// Whether there is nothing to promote, broadcast, defer or record.
+#[inline]
+fn is_small_and_plain(a: &Tensor, b: &Tensor) -> bool {
+    a.dtype() == b.dtype()
+        && a.dtype().is_float()
+        && a.dims().iter().eq(b.dims())
+        && (1..fusion::MIN_ELEMENTS).contains(&a.numel())
+        && a.device() == b.device()
+        && !autograd::is_recording([a, b])
+}
+
+/// On a few elements, writing and lowering a formula would take a third of the time.
+fn run_directly(opcode: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let mut program = Program::empty(Class::of(a.dtype()));
+    let (left, right) = (program.push(Instruction::Input(0)), program.push(Instruction::Input(1)));
+    let result = program.push(Instruction::Binary(opcode, left, right));
+    program.results.push(result);
+    let (inputs, mut output) = ([a.input()?, b.input()?], Fresh::like(a)?);
+    a.device().launch("map", |backend| backend.map(&program, &inputs, &mut [output.view_mut()]))?;
+    Ok(output.finish())
+}
+
 /// Bools compute in a float class, which has no bit operations.
 fn bitwise<'f>(a: Expr<'f>, on_integers: BinaryOp, on_bools: BinaryOp, b: Expr<'f>) -> Expr<'f> {
     a.binary(if a.is_float() { on_bools } else { on_integers }, b)
@@ -27,7 +50,7 @@ fn bitwise<'f>(a: Expr<'f>, on_integers: BinaryOp, on_bools: BinaryOp, b: Expr<'
 macro_rules! binary_functions {
     ($(
         $(#[$docs:meta])+
-        $name:ident: $domain:ident, |$a:ident, $b:ident| $formula:expr, $input:literal, $other:literal => $output:literal;
+        $name:ident $(($opcode:ident))?: $domain:ident, |$a:ident, $b:ident| $formula:expr, $input:literal, $other:literal => $output:literal;
     )+) => {$(
         $(#[$docs])+
         #[doc = example!(
@@ -36,6 +59,9 @@ macro_rules! binary_functions {
         )]
         #[track_caller]
         pub fn $name(&self, other: impl Operand) -> Result<Tensor> {
+            $(if let Arg::Tensor(other) = other.to_arg() && is_small_and_plain(self, other) {
+                return op(stringify!($name), (self, other), || run_directly(BinaryOp::$opcode, self, other));
+            })?
             binary(stringify!($name), [self.into(), other.to_arg()], Domain::$domain, |$a, $b| $formula)
         }
     )+};
@@ -44,15 +70,15 @@ macro_rules! binary_functions {
 impl Tensor {
     binary_functions! {
         /// `self + other`. Integers wrap.
-        add: Any, |a, b| a + b, "[1, 2]", "10" => "[11, 12]";
+        add(Add): Any, |a, b| a + b, "[1, 2]", "10" => "[11, 12]";
         /// `self - other`
-        sub: Number, |a, b| a - b, "[1, 2]", "10" => "[-9, -8]";
+        sub(Sub): Number, |a, b| a - b, "[1, 2]", "10" => "[-9, -8]";
         /// `other - self`
         rsub: Number, |a, b| b - a, "[1, 2]", "10" => "[9, 8]";
         /// `self * other`
-        mul: Any, |a, b| a * b, "[1, 2]", "10" => "[10, 20]";
+        mul(Mul): Any, |a, b| a * b, "[1, 2]", "10" => "[10, 20]";
         /// `self / other`. Integers give `f32`; [`floor_divide`](Tensor::floor_divide) keeps them whole.
-        div: Real, |a, b| a / b, "[1, 2]", "4" => "[0.25f32, 0.5]";
+        div(Div): Real, |a, b| a / b, "[1, 2]", "4" => "[0.25f32, 0.5]";
         /// `other / self`
         rdiv: Real, |a, b| b / a, "[1, 2]", "4" => "[4.0f32, 2.0]";
         /// The quotient rounded down. An integer divisor of 0 is an error, here and for the remainders.
