@@ -22,6 +22,11 @@ pub(crate) mod sealed {
 
     pub trait Plain: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
         fn into_memory(values: Vec<Self>) -> Box<dyn HostMemory>;
+
+        /// `None` if the bytes are misaligned, or are bools other than 0 and 1. Only bools are read to find out.
+        fn in_bytes(bytes: &[u8]) -> Option<&[Self]>;
+
+        fn in_bytes_mut(bytes: &mut [u8]) -> Option<&mut [Self]>;
     }
 
     pub trait Nested {
@@ -48,7 +53,7 @@ impl<T: bytemuck::Pod + Send + Sync> HostMemory for Owned<T> {
 }
 
 macro_rules! elements {
-    ($($T:ty: $dtype:ident, $values:ident => $plain:expr;)+) => {$(
+    ($($T:ty: $dtype:ident, $($casts:ident)::+, $values:ident => $plain:expr;)+) => {$(
         impl Element for $T {
             const DTYPE: DType = DType::$dtype;
         }
@@ -56,6 +61,14 @@ macro_rules! elements {
         impl sealed::Plain for $T {
             fn into_memory($values: Vec<$T>) -> Box<dyn HostMemory> {
                 Box::new(Owned($plain))
+            }
+
+            fn in_bytes(bytes: &[u8]) -> Option<&[$T]> {
+                if bytes.is_empty() { Some(&[]) } else { $($casts)::+::try_cast_slice(bytes).ok() }
+            }
+
+            fn in_bytes_mut(bytes: &mut [u8]) -> Option<&mut [$T]> {
+                if bytes.is_empty() { Some(&mut []) } else { $($casts)::+::try_cast_slice_mut(bytes).ok() }
             }
         }
 
@@ -74,19 +87,19 @@ macro_rules! elements {
 }
 
 elements! {
-    bool: Bool, values => bytemuck::allocation::cast_vec::<bool, u8>(values);
-    u8: U8, values => values;
-    i8: I8, values => values;
-    u16: U16, values => values;
-    i16: I16, values => values;
-    u32: U32, values => values;
-    i32: I32, values => values;
-    u64: U64, values => values;
-    i64: I64, values => values;
-    f16: F16, values => values;
-    bf16: BF16, values => values;
-    f32: F32, values => values;
-    f64: F64, values => values;
+    bool: Bool, bytemuck::checked, values => bytemuck::allocation::cast_vec::<bool, u8>(values);
+    u8: U8, bytemuck, values => values;
+    i8: I8, bytemuck, values => values;
+    u16: U16, bytemuck, values => values;
+    i16: I16, bytemuck, values => values;
+    u32: U32, bytemuck, values => values;
+    i32: I32, bytemuck, values => values;
+    u64: U64, bytemuck, values => values;
+    i64: I64, bytemuck, values => values;
+    f16: F16, bytemuck, values => values;
+    bf16: BF16, bytemuck, values => values;
+    f32: F32, bytemuck, values => values;
+    f64: F64, bytemuck, values => values;
 }
 
 impl<T: sealed::Nested> sealed::Nested for [T] {

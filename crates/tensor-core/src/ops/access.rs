@@ -7,7 +7,7 @@ use super::create::host_vec;
 use crate::autograd::{self, Retention};
 use crate::backend::Layout;
 use crate::call::{Call, op};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::slicing::Region;
 use crate::{DType, Element, Int, Ints, Tensor};
 
@@ -18,8 +18,8 @@ fn byte_range(layout: &Layout, dtype: DType) -> std::ops::Range<usize> {
 }
 
 /// Bytes of a buffer are aligned, so this fails only if a user's kernel wrote a bool that is neither 0 nor 1.
-fn invalid_elements<T>(error: bytemuck::checked::CheckedCastError) -> Result<T> {
-    bail!(DType, "the memory does not hold valid elements: {error}")
+fn invalid_elements() -> Error {
+    Error::new(ErrorKind::DType, "the memory holds a bool that is neither 0 nor 1")
 }
 
 impl Tensor {
@@ -42,11 +42,12 @@ impl Tensor {
             let mut elements = host_vec(self.numel())?;
             let source = self.detach().contiguous()?;
             let bytes = source.to_bytes()?;
-            match bytemuck::checked::try_cast_slice(&bytes) {
-                Ok(aligned) => elements.extend_from_slice(aligned),
-                Err(_) => {
+            match T::in_bytes(&bytes) {
+                Some(aligned) => elements.extend_from_slice(aligned),
+                None => {
                     for element in bytes.chunks_exact(size_of::<T>()) {
-                        elements.push(bytemuck::checked::try_pod_read_unaligned(element).or_else(invalid_elements)?);
+                        elements
+                            .push(bytemuck::checked::try_pod_read_unaligned(element).map_err(|_| invalid_elements())?);
                     }
                 }
             }
@@ -91,10 +92,7 @@ impl Tensor {
         op("as_slice", self, || {
             self.check_borrowable(T::DTYPE)?;
             let Some(bytes) = self.input()?.buffer.host_bytes() else { bail!(Device, "{NOT_ON_HOST}") };
-            match &bytes[byte_range(self.layout(), self.dtype())] {
-                [] => Ok(&[][..]),
-                bytes => bytemuck::checked::try_cast_slice(bytes).or_else(invalid_elements),
-            }
+            T::in_bytes(&bytes[byte_range(self.layout(), self.dtype())]).ok_or_else(invalid_elements)
         })
     }
 
@@ -116,10 +114,7 @@ impl Tensor {
         op("as_mut_slice", (), || {
             let output = self.output()?;
             let Some(bytes) = output.buffer.host_bytes_mut() else { bail!(Device, "{NOT_ON_HOST}") };
-            match &mut bytes[byte_range(output.layout, output.dtype)] {
-                [] => Ok(&mut [][..]),
-                bytes => bytemuck::checked::try_cast_slice_mut(bytes).or_else(invalid_elements),
-            }
+            T::in_bytes_mut(&mut bytes[byte_range(output.layout, output.dtype)]).ok_or_else(invalid_elements)
         })
     }
 
