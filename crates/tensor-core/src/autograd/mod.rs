@@ -1,7 +1,7 @@
 //! Gradients: choices for the backward pass, user-defined ops, checkpointing and checks.
 //!
 //! Tensors own the graph, and there is no global tape. [`Tensor::requires_grad`] starts tracking;
-//! [`Tensor::backward`] returns the [`Gradients`](crate::Gradients) and frees what the graph saved.
+//! [`Tensor::backward`] returns the [`Gradients`] and frees what the graph saved.
 
 mod backward;
 pub(crate) mod checkpoint;
