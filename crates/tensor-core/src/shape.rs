@@ -22,6 +22,19 @@ pub const MAX_RANK: usize = 64;
 /// assert_eq!(*shape.broadcast(&[5, 1])?, [4, 5, 3]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+#[cfg_attr(
+    feature = "serde",
+    doc = r##"
+With the feature `serde`, a shape is a list of sizes and a dtype is its name.
+
+```
+# use tensor_core::{DType, Shape};
+let text = serde_json::to_string(&(Shape::from([2, 3]), DType::BF16))?;
+assert_eq!(text, r#"[[2,3],"bf16"]"#);
+assert_eq!(serde_json::from_str::<(Shape, DType)>(&text)?, (Shape::from([2, 3]), DType::BF16));
+# Ok::<(), serde_json::Error>(())
+```"##
+)]
 #[derive(Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(from = "Vec<usize>", into = "Vec<usize>"))]
