@@ -5,7 +5,7 @@
 use std::io::{Error, Result};
 use std::path::{Path, PathBuf};
 
-use hf_hub::{HFClient, HFError, split_id};
+use tensor_hub::Hub;
 
 /// The path of the file `name` of `model`, which is a folder or a Hugging Face id. It is downloaded at most once.
 pub fn file(model: &str, name: &str) -> Result<PathBuf> {
@@ -16,20 +16,14 @@ pub fn file(model: &str, name: &str) -> Result<PathBuf> {
     if !is_id(model) {
         return Err(Error::other(format!("the model {model:?} is neither a folder nor an id like owner/name")));
     }
-    download(model, name).map_err(|error| {
-        Error::other(match error {
-            HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
-                format!(
-                    "unknown model {model}: it is no folder, and Hugging Face does not have it or wants an HF_TOKEN"
-                )
-            }
-            HFError::EntryNotFound { .. } => format!("Hugging Face has no model {model} with a file {name}"),
-            HFError::Request { .. } => {
-                format!("cannot reach Hugging Face for {name} of {model}: {}", root_cause(&error))
-            }
-            other => format!("cannot download {name} of {model}: {other}"),
-        })
-    })
+    let hub = Hub::from_env().map_err(Error::other)?;
+    // Once a file is cached, the others come from its commit, though the model may have been updated since.
+    let cached = hub.clone().with_offline(true).model(model).map_err(Error::other)?;
+    if let Ok(Some(path)) = cached.optional_file(name) {
+        return Ok(path);
+    }
+    let repository = hub.model_at(model, cached.commit().unwrap_or("main"));
+    repository.and_then(|repository| repository.file(name)).map_err(Error::other)
 }
 
 fn is_id(model: &str) -> bool {
@@ -38,17 +32,6 @@ fn is_id(model: &str) -> bool {
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     model.splitn(2, '/').all(is_name)
-}
-
-fn download(model: &str, name: &str) -> std::result::Result<PathBuf, HFError> {
-    let (owner, repository) = split_id(model);
-    let repository = HFClient::builder().retry_max_attempts(2).build_sync()?.model(owner, repository);
-    let fetch = |cached_only| repository.download_file().filename(name).local_files_only(cached_only).send();
-    fetch(true).or_else(|_| fetch(false))
-}
-
-fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::error::Error {
-    error.source().map_or(error, root_cause)
 }
 
 #[cfg(test)]
