@@ -17,6 +17,8 @@ const DEFLATE_RATIO: u64 = 1032;
 
 pub struct Archive<'a> {
     zip: ZipArchive<Input<'a>>,
+    /// The bytes in the file.
+    pub len: u64,
     pub members: Vec<Member>,
     /// `torch.save` can be told to leave every CRC at 0.
     pub zero_crc_is_absent: bool,
@@ -51,7 +53,7 @@ impl<'a> Archive<'a> {
         // Members that share their bytes add up to more than the file.
         check_present(stored, len)?;
         limits::check_inflation(inflated, len)?;
-        Ok(Archive { zip, members, zero_crc_is_absent: false })
+        Ok(Archive { zip, len, members, zero_crc_is_absent: false })
     }
 
     /// Hands a member to `read`. Its checksum is verified only if that reads to the end.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tensor_core::internal::{bail, ensure, from_reader};
 use tensor_core::{Device, Result, StateDict, Tensor};
 
-use crate::catalog::{Catalog, Opened, in_tensor};
+use crate::catalog::{Catalog, Opened, Request, in_tensor};
 use crate::checked::{check_exact, read_array, read_vec};
 use crate::input::Input;
 use crate::{TensorInfo, json, limits};
@@ -57,7 +57,7 @@ pub fn open(mut input: Input<'_>) -> Result<Opened<'_>> {
         end = end.saturating_add(info.byte_len() as u64 + CHECKSUM_BYTES);
     }
     check_exact(end, input.len())?;
-    Ok(Opened::new(catalog, move |index, info, device| {
+    Ok(Opened::new(catalog, move |index, Request { info, device, .. }| {
         from_reader(info.shape(), info.dtype(), device, |bytes| {
             let mut checksum = [0; CHECKSUM_BYTES as usize];
             input.read_at(offsets[index], bytes)?;

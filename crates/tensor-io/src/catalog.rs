@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{DType, Device, Error, Result, Shape, Tensor};
+use tensor_core::{DType, Device, Error, ErrorKind, Result, Shape, Tensor};
 
-use crate::limits;
+use crate::{host, limits};
 
 /// The dtype and shape of a tensor in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,32 +50,89 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// For our own formats, where a name that is taken means damage.
     pub fn add(&mut self, name: String, info: TensorInfo) -> Result<()> {
-        self.check_unused(&name)?;
-        self.tensors.insert(name, info);
-        Ok(())
-    }
-
-    pub fn add_unreadable(&mut self, name: String, reason: Error) -> Result<()> {
-        self.check_unused(&name)?;
-        self.unreadable.insert(name, reason);
-        Ok(())
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        self.tensors.contains_key(name) || self.unreadable.contains_key(name)
-    }
-
-    fn check_unused(&self, name: &str) -> Result<()> {
-        if self.contains(name) {
+        if self.tensors.contains_key(&name) {
             bail!(Format, "duplicate name: two tensors are called {name:?}");
         }
+        host::check_room_in_loop(self.tensors.len())?;
+        self.tensors.try_reserve(1).map_err(host::out_of_memory)?;
+        self.tensors.insert(name, info);
         Ok(())
     }
 }
 
+/// The entries of another program's file as they are found, each with its `Place` or the reason that it is unreadable.
+/// What is wrong with one entry is kept with it, so that it hides no other.
+pub struct Entries<Place> {
+    found: IndexMap<String, Result<(TensorInfo, Place)>>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl<Place> Default for Entries<Place> {
+    fn default() -> Self {
+        Entries { found: IndexMap::new(), metadata: BTreeMap::new() }
+    }
+}
+
+impl<Place> Entries<Place> {
+    /// Fails only for what is not the entry's fault: the disk or the memory.
+    pub fn add(&mut self, name: String, entry: Result<(TensorInfo, Place)>) -> Result<()> {
+        let entry = match entry {
+            Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::OutOfMemory) => return Err(error),
+            _ if self.contains(&name) => Err(Error::new(ErrorKind::Format, "duplicate name: two tensors have it")),
+            entry => entry,
+        };
+        host::check_room_in_loop(self.found.len())?;
+        self.found.try_reserve(1).map_err(host::out_of_memory)?;
+        self.found.insert(name, entry);
+        Ok(())
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.found.contains_key(name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
+
+    pub fn open<'a>(
+        self,
+        fetch: impl Fn(&Place, Request<'_>) -> Result<Tensor> + Send + Sync + 'a,
+    ) -> Result<Opened<'a>>
+    where
+        Place: Send + Sync + 'a,
+    {
+        let mut catalog = Catalog { metadata: self.metadata, ..Catalog::default() };
+        let readable = self.found.values().flatten().count();
+        let mut places = host::with_capacity(readable)?;
+        catalog.tensors.try_reserve_exact(readable).map_err(host::out_of_memory)?;
+        catalog.unreadable.try_reserve_exact(self.found.len() - readable).map_err(host::out_of_memory)?;
+        for (name, entry) in self.found {
+            match entry {
+                Ok((info, place)) => {
+                    catalog.tensors.insert(name, info);
+                    places.push(place);
+                }
+                Err(reason) => _ = catalog.unreadable.insert(name, reason),
+            }
+        }
+        Ok(Opened::new(catalog, move |index, request| fetch(&places[index], request)))
+    }
+}
+
+/// What is asked of a format.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub info: &'a TensorInfo,
+    pub device: &'a Device,
+    /// The dtype that is wanted in the end. A format converts to it only if that saves memory.
+    pub dtype: DType,
+}
+
 /// Reads the tensor at a position in [`Catalog::tensors`].
-pub type Fetch<'a> = Box<dyn Fn(usize, &TensorInfo, &Device) -> Result<Tensor> + Send + Sync + 'a>;
+pub type Fetch<'a> = Box<dyn Fn(usize, Request<'_>) -> Result<Tensor> + Send + Sync + 'a>;
 
 /// A file whose headers have been read and checked.
 pub struct Opened<'a> {
@@ -86,7 +143,7 @@ pub struct Opened<'a> {
 impl<'a> Opened<'a> {
     pub fn new(
         catalog: Catalog,
-        fetch: impl Fn(usize, &TensorInfo, &Device) -> Result<Tensor> + Send + Sync + 'a,
+        fetch: impl Fn(usize, Request<'_>) -> Result<Tensor> + Send + Sync + 'a,
     ) -> Opened<'a> {
         Opened { catalog, fetch: Box::new(fetch) }
     }

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use tensor_core::internal::ensure;
 use tensor_core::{Error, ErrorKind, Result};
 
+use crate::host;
+
 /// Tells a damaged file from a failing disk.
 pub fn read_error(error: io::Error) -> Error {
     match error.kind() {
@@ -12,8 +14,12 @@ pub fn read_error(error: io::Error) -> Error {
         io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => {
             Error::new(ErrorKind::Format, format!("damaged data: {error}"))
         }
-        _ => error.into(),
+        _ => io_error(error),
     }
+}
+
+pub fn io_error(error: io::Error) -> Error {
+    if error.kind() == io::ErrorKind::OutOfMemory { host::out_of_memory(error) } else { error.into() }
 }
 
 pub fn read_array<const N: usize>(source: &mut dyn Read) -> Result<[u8; N]> {
@@ -24,7 +30,9 @@ pub fn read_array<const N: usize>(source: &mut dyn Read) -> Result<[u8; N]> {
 
 /// Memory grows with the bytes that arrive, so a false `len` costs nothing.
 pub fn read_vec(source: &mut dyn Read, len: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    /// A pickle has many short strings, which should not each get a larger buffer.
+    const TRUSTED: u64 = 1 << 16;
+    let mut bytes = host::with_capacity(len.min(TRUSTED) as usize)?;
     source.take(len).read_to_end(&mut bytes).map_err(read_error)?;
     check_present(len, bytes.len() as u64)?;
     Ok(bytes)

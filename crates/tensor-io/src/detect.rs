@@ -14,8 +14,7 @@ use crate::input::Input;
 use crate::shards::Index;
 use crate::{Format, binary, limits, npy, npz, safetensors, text, torch};
 
-/// The pickled number that starts a file from before PyTorch 1.6, after the two bytes of the protocol.
-const LEGACY_TORCH: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+const TAR_MAGIC_AT: usize = 257;
 
 pub enum Content<'a> {
     Tensors(Opened<'a>),
@@ -43,14 +42,19 @@ pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
         binary::open(input)
     } else if starts_with(b"PK\x03\x04") || starts_with(b"PK\x05\x06") {
         let archive = Archive::open(input)?;
-        match torch::root(&archive) {
-            Some(root) => torch::open(archive, &root),
+        match torch::zipped::root(&archive) {
+            Some(root) => torch::zipped::open(archive, &root),
             None => npz::open(archive),
         }
     } else if head.get(8) == Some(&b'{') && head[..8].contains(&0) {
         safetensors::open(input)
-    } else if head.windows(LEGACY_TORCH.len()).take(12).any(|bytes| bytes == LEGACY_TORCH) {
-        bail!(Unsupported, "this is PyTorch's legacy format: load it there and save it again with a current torch.save")
+    } else if torch::legacy::starts(&head) {
+        torch::legacy::open(input)
+    } else if head.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) && head.contains(&0) {
+        bail!(
+            Unsupported,
+            "this is a tar archive: unpack it, or if PyTorch 0.1 wrote it, save it again with torch.save"
+        )
     } else {
         return open_text(&mut input, len, &head);
     };

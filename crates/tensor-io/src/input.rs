@@ -5,11 +5,12 @@ use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use tensor_core::internal::from_reader;
-use tensor_core::{DType, Device, Result, Tensor};
+use tensor_core::internal::uninitialized;
+use tensor_core::{DType, Result, Slice, Tensor};
 
-use crate::TensorInfo;
-use crate::checked::read_error;
+use crate::catalog::Request;
+use crate::checked::{io_error, read_error};
+use crate::element::Element;
 use crate::mapping::Mapping;
 
 trait Seekable: Read + Seek + Send {}
@@ -54,7 +55,7 @@ impl<'a> Input<'a> {
 
     pub fn buffered(mut source: impl Read) -> Result<Input<'a>> {
         let mut bytes = Vec::new();
-        source.read_to_end(&mut bytes)?;
+        source.read_to_end(&mut bytes).map_err(io_error)?;
         Input::seekable(Cursor::new(bytes))
     }
 
@@ -70,13 +71,34 @@ impl<'a> Input<'a> {
         self.source.read_at(offset, bytes).map_err(read_error)
     }
 
-    /// The row-major, little-endian tensor at `offset`, which the caller has checked to lie within the input.
-    pub fn tensor_at(&self, offset: u64, info: &TensorInfo, device: &Device) -> Result<Tensor> {
-        match &*self.source {
-            // Bools are copied, since a file may spell true with any byte but 0.
-            Source::Mapped(mapping) if info.dtype() != DType::Bool => mapping.tensor_at(offset, info, device),
-            _ => from_reader(info.shape(), info.dtype(), device, |bytes| self.read_at(offset, bytes)),
+    /// The row-major tensor at `offset`, which the caller has checked to lie within the input.
+    pub fn tensor_at(&self, offset: u64, element: Element, request: Request<'_>) -> Result<Tensor> {
+        let Request { info, device, dtype } = request;
+        if dtype != info.dtype() {
+            return self.converted_at(offset, element, request);
         }
+        match (&*self.source, element) {
+            // Bools are copied, since a file may spell true with any byte but 0.
+            (Source::Mapped(mapping), Element::LittleEndian(dtype)) if dtype != DType::Bool => {
+                mapping.tensor_at(offset, info, device)
+            }
+            _ => element.read(info.shape(), device, |bytes| self.read_at(offset, bytes)),
+        }
+    }
+
+    /// Converts piece by piece, so that the stored tensor is never in memory whole.
+    fn converted_at(&self, offset: u64, element: Element, request: Request<'_>) -> Result<Tensor> {
+        /// Small beside a large tensor, and large beside the cost of a kernel's launch.
+        const PIECE_BYTES: usize = 1 << 20;
+
+        let (count, step) = (request.info.shape().numel(), PIECE_BYTES / element.size());
+        let mut converted = uninitialized([count], request.dtype, request.device)?;
+        for start in (0..count).step_by(step) {
+            let (end, at) = (count.min(start + step), offset + (start * element.size()) as u64);
+            let piece = element.read(&[end - start], request.device, |bytes| self.read_at(at, bytes))?;
+            converted.slice_mut([Slice::from(start..end)])?.assign(&piece)?;
+        }
+        converted.reshape(request.info.shape())
     }
 }
 

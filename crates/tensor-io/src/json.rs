@@ -3,9 +3,13 @@
 use serde::{Deserialize, Serialize};
 use tensor_core::{Error, ErrorKind, Result};
 
-use crate::limits;
+use crate::{host, limits};
 
 pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    /// What a value may take beside its text: two strings and their share of a map's node.
+    const BYTES_PER_VALUE: usize = 160;
+    let values = bytes.iter().filter(|&&byte| byte == b',').count();
+    host::check_room(values.saturating_mul(BYTES_PER_VALUE).saturating_add(2 * bytes.len()))?;
     serde_json::from_slice(bytes).map_err(bad_header)
 }
 

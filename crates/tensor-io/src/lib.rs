@@ -28,9 +28,11 @@ mod archive;
 mod binary;
 mod catalog;
 mod checked;
+mod descr;
 mod detect;
-mod endian;
+mod element;
 mod format;
+mod host;
 mod input;
 mod json;
 mod limits;
@@ -109,9 +111,9 @@ pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<StateDict> {
 
 /// The bytes of a file. Equal contents give equal bytes.
 pub fn to_bytes(dict: &StateDict, format: Format) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    write(&mut bytes, dict, format)?;
-    Ok(bytes)
+    let mut sink = host::Sink::default();
+    write(&mut sink, dict, format).map_err(|error| if sink.is_full { host::out_of_memory(error) } else { error })?;
+    Ok(sink.bytes)
 }
 
 /// Reads `source` to its end into memory, and loads that. [`Reader::new`] spares the copy where the source can seek.

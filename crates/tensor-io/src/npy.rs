@@ -3,14 +3,14 @@
 use std::io::{Read, Write};
 
 use serde::Deserialize;
-use tensor_core::internal::{bail, ensure, from_reader};
-use tensor_core::{DType, Device, Result, Tensor};
+use tensor_core::internal::{bail, ensure};
+use tensor_core::{Device, Result, Tensor};
 
 use crate::catalog::{Catalog, Opened};
 use crate::checked::{check_present, read_array, read_vec};
-use crate::endian::swap_bytes;
+use crate::element::Element;
 use crate::input::Input;
-use crate::{TensorInfo, json, limits};
+use crate::{TensorInfo, descr, json, limits};
 
 pub const MAGIC: &[u8; 6] = b"\x93NUMPY";
 
@@ -18,7 +18,7 @@ pub const MAGIC: &[u8; 6] = b"\x93NUMPY";
 pub struct Header {
     pub info: TensorInfo,
     pub data_start: u64,
-    big_endian: bool,
+    element: Element,
     column_major: bool,
 }
 
@@ -49,20 +49,13 @@ impl Header {
     fn parse(text: &str, data_start: u64) -> Result<Header> {
         ensure!(!text.contains("[("), Unsupported, "unsupported dtype: a structured array");
         let Fields { descr, fortran_order: column_major, shape } = json::parse(as_json(text).as_bytes())?;
-        let info = TensorInfo::new(parse_dtype(&descr)?, &shape)?;
-        Ok(Header { info, data_start, big_endian: descr.starts_with('>'), column_major })
+        let element = descr::parse(&descr)?;
+        Ok(Header { info: TensorInfo::new(element.dtype(), &shape)?, data_start, element, column_major })
     }
 
     /// The array whose stored bytes `fill` supplies.
     pub fn tensor(&self, device: &Device, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Tensor> {
-        let dtype = self.info.dtype();
-        self.arranged(from_reader(self.info.shape(), dtype, device, |bytes| {
-            fill(bytes)?;
-            if self.big_endian {
-                swap_bytes(bytes, dtype);
-            }
-            Ok(())
-        })?)
+        self.arranged(self.element.read(self.info.shape(), device, fill)?)
     }
 
     /// Column-major data stays as it is, under a view.
@@ -92,54 +85,19 @@ fn as_json(header: &str) -> String {
     SPELLINGS.iter().fold(tight, |text, (python, json)| text.replace(python, json))
 }
 
-/// NumPy's name for a dtype, without the byte order.
-fn type_code(dtype: DType) -> Option<String> {
-    let kind = match dtype {
-        DType::BF16 => return None,
-        DType::Bool => 'b',
-        _ if dtype.is_float() => 'f',
-        _ if dtype.is_signed() => 'i',
-        _ => 'u',
-    };
-    Some(format!("{kind}{}", dtype.size()))
-}
-
-fn parse_dtype(descr: &str) -> Result<DType> {
-    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-    if let Some(&dtype) = DType::ALL.iter().find(|&&dtype| type_code(dtype).is_some_and(|known| known == code)) {
-        return Ok(dtype);
-    }
-    let family = match code.as_bytes() {
-        b"f1" => "fp8",
-        b"f12" | b"f16" => "long double",
-        [b'c', ..] => "complex",
-        [b'S' | b'U' | b'a', ..] => "strings",
-        [b'O', ..] => "pickled Python objects",
-        [b'M', ..] => "datetime",
-        [b'm', ..] => "timedelta",
-        [b'V', ..] => "void: bytes of a type that the file does not name",
-        _ => "unknown",
-    };
-    bail!(Unsupported, "unsupported dtype {descr:?} ({family})")
-}
-
 pub fn open(input: Input<'_>) -> Result<Opened<'_>> {
     let header = Header::read(&mut input.clone(), input.len())?;
     let mut catalog = Catalog::default();
     catalog.add(String::new(), header.info.clone())?;
-    Ok(Opened::new(catalog, move |_, info, device| {
-        if header.big_endian {
-            header.tensor(device, |bytes| input.read_at(header.data_start, bytes))
-        } else {
-            header.arranged(input.tensor_at(header.data_start, info, device)?)
-        }
+    Ok(Opened::new(catalog, move |_, request| {
+        header.arranged(input.tensor_at(header.data_start, header.element, request)?)
     }))
 }
 
 /// Writes the bytes that `numpy.save` would, but for its spare padding.
 pub fn write(sink: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let dtype = tensor.dtype();
-    let Some(code) = type_code(dtype) else {
+    let Some(code) = descr::code(dtype) else {
         bail!(Unsupported, "NumPy has no {dtype}: cast to f32, or save as .safetensors")
     };
     let order = if dtype.size() == 1 { '|' } else { '<' };

@@ -3,36 +3,29 @@
 use std::io::{self, Write};
 
 use tensor_core::internal::ensure;
-use tensor_core::{ErrorKind, Result, StateDict};
+use tensor_core::{Result, StateDict};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::archive::{Archive, zip_error};
-use crate::catalog::{Catalog, Opened, in_tensor};
+use crate::catalog::{Entries, Opened, in_tensor};
 use crate::npy::{self, Header};
 use crate::{TensorInfo, limits};
 
 pub fn open(archive: Archive<'_>) -> Result<Opened<'_>> {
-    let (mut catalog, mut arrays) = (Catalog::default(), Vec::new());
+    let mut entries = Entries::default();
     for (index, member) in archive.members.iter().enumerate() {
         // macOS adds a folder of file attributes under the members' own names.
         let name = member.name.strip_suffix(".npy").filter(|name| !name.starts_with("__MACOSX/"));
         let Some(name) = name.map(String::from) else { continue };
-        match archive.with_member(index, |source| Header::read(source, member.len)) {
-            Ok(header) => {
-                catalog.add(name, header.info.clone())?;
-                arrays.push((index, header));
-            }
-            Err(error) if error.kind() == ErrorKind::Io => return Err(error),
-            Err(reason) => catalog.add_unreadable(name, reason)?,
-        }
+        let header = archive.with_member(index, |source| Header::read(source, member.len));
+        entries.add(name, header.map(|header| (header.info.clone(), (index, header))))?;
     }
-    let has_arrays = catalog.tensors.len() + catalog.unreadable.len() > 0;
-    ensure!(has_arrays || archive.members.is_empty(), Format, "this zip archive has no .npy member and no data.pkl");
-    Ok(Opened::new(catalog, move |index, _, device| {
-        let (member, header) = &arrays[index];
-        header.tensor(device, |bytes| archive.read(*member, header.data_start, bytes))
-    }))
+    let is_npz = !entries.is_empty() || archive.members.is_empty();
+    ensure!(is_npz, Format, "this zip archive has no .npy member and no data.pkl");
+    entries.open(move |(member, header), request| {
+        header.tensor(request.device, |bytes| archive.read(*member, header.data_start, bytes))
+    })
 }
 
 pub fn write(sink: &mut dyn Write, dict: &StateDict, method: CompressionMethod) -> Result<()> {

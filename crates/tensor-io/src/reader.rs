@@ -6,15 +6,18 @@ use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{Device, Error, Result, StateDict, Tensor};
+use tensor_core::{DType, Device, Error, Result, StateDict, Tensor};
 
-use crate::catalog::{Opened, in_tensor};
+use crate::catalog::{Opened, Request, in_tensor};
 use crate::detect::{self, Content};
 use crate::input::Input;
-use crate::{TensorInfo, parallel, shards};
+use crate::{TensorInfo, host, parallel, shards};
 
 /// Less than this is read before a thread has started.
 const BYTES_PER_THREAD: usize = 1 << 20;
+
+/// What a tensor in a dict takes beside its elements.
+const BYTES_PER_HANDLE: usize = 512;
 
 /// Opens a path, for reading or by mapping it.
 pub type Opener<'a> = &'a dyn Fn(&Path) -> Result<Input<'static>>;
@@ -87,7 +90,14 @@ impl<'a> Reader<'a> {
     /// Reads one tensor, and nothing of the others.
     pub fn read(&self, name: &str, device: &Device) -> Result<Tensor> {
         let (index, _) = self.find(name).map_err(|error| self.in_file(error))?;
-        self.fetch(index, device)
+        self.fetch(index, None, device)
+    }
+
+    /// Reads one tensor and casts it. From safetensors and NPY it converts piece by piece, so that it needs little
+    /// memory beside the result.
+    pub fn read_as(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
+        let (index, _) = self.find(name).map_err(|error| self.in_file(error))?;
+        self.fetch(index, Some(dtype), device)
     }
 
     /// Reads all tensors and the metadata. An [unreadable](Reader::unreadable) entry is an error.
@@ -96,8 +106,9 @@ impl<'a> Reader<'a> {
             return Err(self.in_file(refusal(name, reason)));
         }
         let bytes = self.tensors().map(|(_, info)| info.byte_len()).fold(0, usize::saturating_add);
+        host::check_room(self.tensors().len() * BYTES_PER_HANDLE)?;
         let indices = 0..self.tensors().len();
-        let tensors = parallel::try_map(indices, bytes / BYTES_PER_THREAD, |index| self.fetch(index, device))?;
+        let tensors = parallel::try_map(indices, bytes / BYTES_PER_THREAD, |index| self.fetch(index, None, device))?;
         let mut dict: StateDict = self.tensors().map(|(name, _)| name).zip(tensors).collect();
         dict.metadata_mut().clone_from(self.metadata());
         Ok(dict)
@@ -105,8 +116,8 @@ impl<'a> Reader<'a> {
 
     /// Overwrites each tensor in `targets` with the file's tensor of that name, converted to its dtype and device.
     ///
-    /// All names and shapes are checked before the first write. The file may hold other tensors too. One tensor is read
-    /// at a time, so if the data turns out to be damaged, the targets before it have been overwritten.
+    /// The file may hold other tensors too. If this fails, no target has changed: the new values are kept beside the
+    /// old until all have been read.
     ///
     /// Tensors are values, so this leaves the module that `targets` came from as it was: load the dict into it next.
     pub fn read_into(&self, targets: &mut StateDict) -> Result<()> {
@@ -117,11 +128,14 @@ impl<'a> Reader<'a> {
             Ok(index)
         };
         let indices = targets.iter().map(matching).collect::<Result<Vec<_>>>().map_err(|error| self.in_file(error))?;
-        for ((name, target), index) in targets.iter_mut().zip(indices) {
-            let tensor = self.fetch(index, target.device())?;
-            let copied = tensor_core::no_grad(|| target.copy_from(&tensor));
-            copied.map_err(|error| self.in_file(in_tensor(name)(error)))?;
-        }
+        let read = |((name, target), index): ((&str, &Tensor), usize)| {
+            let tensor = self.fetch(index, Some(target.dtype()), target.device())?;
+            let mut written = target.clone();
+            let copied = tensor_core::no_grad(|| written.copy_from(&tensor)).and_then(|()| written.evaluate());
+            copied.map(|()| written).map_err(|error| self.in_file(in_tensor(name)(error)))
+        };
+        let written = targets.iter().zip(indices).map(read).collect::<Result<Vec<_>>>()?;
+        targets.iter_mut().zip(written).for_each(|((_, target), written)| *target = written);
         Ok(())
     }
 
@@ -134,9 +148,14 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn fetch(&self, index: usize, device: &Device) -> Result<Tensor> {
+    fn fetch(&self, index: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
         let (name, info) = self.opened.catalog.tensors.get_index(index).expect("the index is from the catalog");
-        (self.opened.fetch)(index, info, device).map_err(|error| self.in_file(in_tensor(name)(error)))
+        let request = Request { info, device, dtype: dtype.unwrap_or(info.dtype()) };
+        let converted = (self.opened.fetch)(index, request).and_then(|tensor| match dtype {
+            Some(dtype) => tensor.cast(dtype).and_then(|cast| cast.evaluate().map(|()| cast)),
+            None => Ok(tensor),
+        });
+        converted.map_err(|error| self.in_file(in_tensor(name)(error)))
     }
 
     fn in_file(&self, error: Error) -> Error {

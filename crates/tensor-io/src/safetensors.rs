@@ -10,11 +10,12 @@ use std::io::Write;
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tensor_core::internal::ensure;
-use tensor_core::{DType, Error, ErrorKind, Result, StateDict};
+use tensor_core::internal::{bail, ensure};
+use tensor_core::{DType, Result, StateDict};
 
-use crate::catalog::{Catalog, Opened, in_tensor};
+use crate::catalog::{Entries, Opened};
 use crate::checked::{check_exact, check_present, read_array, read_vec};
+use crate::element::{Element, Float8};
 use crate::input::Input;
 use crate::{TensorInfo, json, limits};
 
@@ -39,32 +40,36 @@ pub fn open(mut input: Input<'_>) -> Result<Opened<'_>> {
     limits::check_header(header_len, limits::HEADER_BYTES)?;
     let header: Header = json::parse(&read_vec(&mut input, header_len)?)?;
     let data_start = 8 + header_len;
-    let data_len = header.data_len()?;
+    check_exact(header.data_len()?, input.len() - data_start)?;
 
-    let mut catalog = Catalog { metadata: header.metadata, ..Catalog::default() };
-    let mut offsets = Vec::new();
-    for (name, Entry { dtype, shape, data_offsets: [start, end] }) in header.entries {
-        let Some(&known) = DType::ALL.iter().find(|known| known.name().eq_ignore_ascii_case(&dtype)) else {
-            catalog.add_unreadable(name, Error::new(ErrorKind::Unsupported, unsupported(&dtype)))?;
-            continue;
-        };
-        let info = TensorInfo::new(known, &shape).map_err(in_tensor(&name))?;
-        let (needed, given) = (info.byte_len() as u64, end - start);
-        ensure!(needed == given, Format, "bad offsets: tensor {name:?} needs {needed} bytes, but has {given}");
-        catalog.add(name, info)?;
-        offsets.push(start);
+    let mut entries = Entries::default();
+    entries.metadata = header.metadata;
+    for (name, entry) in header.entries {
+        entries.add(name, entry.check().map(|(info, element)| (info, (entry.data_offsets[0], element))))?;
     }
-    check_exact(data_len, input.len() - data_start)?;
-    Ok(Opened::new(catalog, move |index, info, device| input.tensor_at(data_start + offsets[index], info, device)))
+    entries.open(move |&(start, element), request| input.tensor_at(data_start + start, element, request))
 }
 
-fn unsupported(dtype: &str) -> String {
-    let family = match dtype.as_bytes() {
-        [b'F', b'8', ..] => "fp8",
-        [b'C', b'0'..=b'9', ..] => "complex",
-        _ => "unknown",
-    };
-    format!("unsupported dtype {dtype:?} ({family})")
+impl Entry {
+    fn check(&self) -> Result<(TensorInfo, Element)> {
+        let element = parse_element(&self.dtype)?;
+        let info = TensorInfo::new(element.dtype(), &self.shape)?;
+        let [start, end] = self.data_offsets;
+        let (needed, given) = ((info.shape().numel() * element.size()) as u64, end - start);
+        ensure!(needed == given, Format, "bad offsets: it needs {needed} bytes, but has {given}");
+        Ok((info, element))
+    }
+}
+
+fn parse_element(name: &str) -> Result<Element> {
+    if let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name)) {
+        return Ok(Element::LittleEndian(dtype));
+    }
+    if let Some(&(format, ..)) = Float8::ALL.iter().find(|format| format.2 == name) {
+        return Ok(Element::Float8(format));
+    }
+    let family = if let [b'C', b'0'..=b'9', ..] = name.as_bytes() { "complex" } else { "unknown" };
+    bail!(Unsupported, "unsupported dtype \"{:.40}\" ({family})", name.escape_debug().to_string())
 }
 
 pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {

@@ -7,9 +7,9 @@ use std::path::{Component, Path};
 
 use serde::Deserialize;
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{Result, StateDict};
+use tensor_core::{Error, ErrorKind, Result, StateDict};
 
-use crate::catalog::{Catalog, Opened};
+use crate::catalog::{Entries, Opened};
 use crate::detect::{self, Content};
 use crate::reader::Opener;
 use crate::replace::replace;
@@ -34,25 +34,48 @@ impl Index {
 }
 
 pub fn open(index: &Index, path: &Path, opener: Opener<'_>) -> Result<Opened<'static>> {
-    let (mut catalog, mut shards, mut places) = (Catalog::default(), Vec::new(), Vec::new());
+    let mut shards = Vec::new();
     for file in index.files() {
-        let shard = open_shard(path, file, opener).map_err(|error| error.context(format_args!("shard {file}")))?;
-        for (place, (name, info)) in shard.catalog.tensors.into_iter().enumerate() {
-            catalog.add(name, info)?;
-            places.push((shards.len(), place));
+        shards
+            .push((file, open_shard(path, file, opener).map_err(|error| error.context(format_args!("shard {file}")))?));
+    }
+    merge(index, shards)
+}
+
+/// Where a name is in several shards, the index decides.
+fn merge(index: &Index, shards: Vec<(&str, Opened<'static>)>) -> Result<Opened<'static>> {
+    let mut placed = BTreeSet::new();
+    for (file, Opened { catalog, .. }) in &shards {
+        let names = catalog.tensors.keys().chain(catalog.unreadable.keys());
+        placed.extend(
+            names
+                .filter_map(|name| index.weight_map.get_key_value(name))
+                .filter(|entry| entry.1 == file)
+                .map(|entry| entry.0),
+        );
+    }
+    let (mut entries, mut fetchers) = (Entries::default(), Vec::new());
+    for (shard, (file, Opened { catalog, fetch })) in shards.into_iter().enumerate() {
+        let readable =
+            catalog.tensors.into_iter().enumerate().map(|(at, (name, info))| (name, Ok((info, (shard, at)))));
+        for (name, entry) in readable.chain(catalog.unreadable.into_iter().map(|(name, reason)| (name, Err(reason)))) {
+            if !placed.contains(&name) || index.weight_map[&name] == file {
+                entries.add(name, entry)?;
+            }
         }
-        shard.catalog.unreadable.into_iter().try_for_each(|(name, reason)| catalog.add_unreadable(name, reason))?;
-        catalog.metadata.extend(shard.catalog.metadata);
-        shards.push((file.to_owned(), shard.fetch));
+        entries.metadata.extend(catalog.metadata);
+        fetchers.push((file.to_owned(), fetch));
     }
     for (name, file) in &index.weight_map {
-        ensure!(catalog.contains(name), Format, "tensor {name:?} is missing from shard {file}");
+        if !entries.contains(name) {
+            entries
+                .add(name.clone(), Err(Error::new(ErrorKind::Format, format!("it is missing from shard {file}"))))?;
+        }
     }
-    Ok(Opened::new(catalog, move |index, info, device| {
-        let (shard, place) = places[index];
-        let (file, fetch) = &shards[shard];
-        fetch(place, info, device).map_err(|error| error.context(format_args!("shard {file}")))
-    }))
+    entries.open(move |&(shard, at), request| {
+        let (file, fetch) = &fetchers[shard];
+        fetch(at, request).map_err(|error| error.context(format_args!("shard {file}")))
+    })
 }
 
 fn open_shard(index_path: &Path, file: &str, opener: Opener<'_>) -> Result<Opened<'static>> {

@@ -34,8 +34,11 @@ struct Summary {
     sha256: String,
 }
 
+/// The corpus lets a reader refuse these, but this one reads them.
+const SUPPORTED: [&str; 2] = ["legacy torch format", "fp8"];
+
 /// Our word for a cause, where it is not the manifest's.
-const WORDING: [(&str, &str); 12] = [
+const WORDING: [(&str, &str); 11] = [
     ("wrong magic", "magic"),
     ("bad CRC", "checksum"),
     ("shape overflow", "overflow"),
@@ -47,7 +50,6 @@ const WORDING: [(&str, &str); 12] = [
     ("missing storage", "missing"),
     ("unknown dtype", "unknown"),
     ("unknown version", "unknown NPY version"),
-    ("legacy torch format", "legacy"),
 ];
 
 pub fn run(folder: &Path, device: &Device, report: &mut Report) -> Result<()> {
@@ -73,6 +75,9 @@ impl Case {
             (Ok(_), Expectation::Refuse) => Err(format!("loaded, despite: {}", self.cause.as_deref().unwrap_or(""))),
             (Ok(dict), _) => self.check_tensors(&dict),
             (Err(error), Expectation::Ok) => Err(error.to_string()),
+            (Err(error), Expectation::Either) if self.cause.as_deref().is_none_or(|c| SUPPORTED.contains(&c)) => {
+                Err(error.to_string())
+            }
             (Err(error), _) => self.check_refusal(&error.to_string(), &path),
         }
     }

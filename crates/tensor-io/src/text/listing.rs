@@ -104,7 +104,11 @@ impl<'a> Parser<'a> {
                 }
                 [Some("tensor"), Some(name), Some(dtype)] => {
                     let name = unquote(name)?;
-                    ensure!(!parsed.catalog.contains(&name), Format, "duplicate name: two tensors are called {name:?}");
+                    ensure!(
+                        !parsed.catalog.tensors.contains_key(&name),
+                        Format,
+                        "duplicate name: two tensors are called {name:?}"
+                    );
                     let info = parse_info(dtype, &rest.flat_map(|word| [word, " "]).collect::<String>())?;
                     let bytes = self.values(&name, &info)?;
                     parsed.add(name, info, bytes)?;

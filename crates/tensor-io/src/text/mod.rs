@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use tensor_core::{Device, Error, Result, StateDict, Tensor};
 
 use crate::TensorInfo;
-use crate::catalog::{Catalog, Opened};
+use crate::catalog::{Catalog, Opened, Request};
 
 /// A catalog, and the bytes of each tensor in it.
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub fn open(text: &str) -> Result<Opened<'static>> {
     let text: Cow<'_, str> =
         if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() };
     let Parsed { catalog, data } = if listing::starts(&text) { listing::parse(&text) } else { table::parse(&text) }?;
-    Ok(Opened::new(catalog, move |index, info, device| {
+    Ok(Opened::new(catalog, move |index, Request { info, device, .. }| {
         Tensor::from_bytes(&data[index], info.shape(), info.dtype(), device)
     }))
 }

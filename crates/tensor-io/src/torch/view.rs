@@ -1,9 +1,10 @@
 //! The allow-list: reads a pickled call to one of PyTorch's `_rebuild_*` functions as a view of a storage.
 
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{DType, Error, ErrorKind, Result};
+use tensor_core::{DType, Result};
 
-use super::pickle::{Id, Pickle, Value};
+use super::value::{Id, Pickle, Value, misdescribed};
+use crate::element::{Element, Float8};
 use crate::{TensorInfo, limits};
 
 /// The class of a typed storage, and the dtype's own name.
@@ -23,7 +24,18 @@ const DTYPES: [(&str, &str, DType); 13] = [
     ("DoubleStorage", "float64", DType::F64),
 ];
 
+/// Where a view's elements are.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Storage {
+    /// In the file, under this key.
+    Record(String),
+    /// In the pickle.
+    Inline(Id),
+}
+
 pub struct View {
+    pub storage: Storage,
+    pub element: Element,
     pub info: TensorInfo,
     pub strides: Vec<usize>,
     pub offset: usize,
@@ -40,89 +52,108 @@ impl View {
         let mut steps = self.info.shape().iter().zip(&self.strides);
         let last =
             steps.try_fold(self.offset, |last, (size, &stride)| last.checked_add(stride.checked_mul(size - 1)?))?;
-        last.checked_add(1)?.checked_mul(self.info.dtype().size())
+        last.checked_add(1)?.checked_mul(self.element.size())
     }
 }
 
-fn malformed() -> Error {
-    Error::new(ErrorKind::Format, "the pickle describes it in a way that torch.save does not")
+/// The pickle's reference to a storage.
+pub struct StorageId<'a> {
+    pub class: &'a str,
+    pub key: &'a str,
+    /// Before PyTorch 0.4 a storage could be a part of another: a key, an offset and a length.
+    part: &'a [Id],
+}
+
+/// Whether a call to this makes a tensor, of a kind that we read or not.
+pub fn makes_tensor(function: &str) -> bool {
+    function.starts_with("torch._utils._rebuild_")
+        || function.starts_with("torch._tensor._rebuild_")
+        || function.starts_with("torch.tensor._rebuild_")
+        || function == "torch.nn.parameter.Parameter"
 }
 
 impl Pickle {
-    /// The key of a tensor's storage, and its view of it.
-    pub fn view(&self, object: Id) -> Result<(&str, View)> {
-        let (mut function, mut arguments) = self.call(object)?;
+    pub fn storage(&self, id: Id) -> Option<StorageId<'_>> {
+        let Value::Persistent(fields) = self.values[id] else { return None };
+        let &[kind, class, key, ref rest @ ..] = self.items(fields) else { return None };
+        let part = rest.get(2).map_or(&[][..], |&part| self.items(part));
+        let storage = StorageId { class: short_name(self.global(class)?), key: self.word(key)?, part };
+        (self.word(kind)? == "storage").then_some(storage)
+    }
+
+    /// The view that a tensor or an array is.
+    pub fn view(&self, id: Id, big_endian: bool) -> Result<View> {
+        if let Some(array) = self.array(id) {
+            return self.array_view(&array);
+        }
+        ensure!(self.storage(id).is_none(), Unsupported, "it is a bare storage, not a tensor");
+        let mut call = self.call(id);
         // Parameters, and tensors with attributes, wrap the call that makes the tensor.
         for _ in 0..limits::NESTING {
-            (function, arguments) = match (function.strip_prefix("torch._utils.").unwrap_or(function), arguments) {
-                ("_rebuild_parameter" | "_rebuild_parameter_with_state", &[inner, ..]) => self.call(inner)?,
-                ("torch._tensor._rebuild_from_type" | "torch._tensor._rebuild_from_type_v2", &[inner, _, rest, ..]) => {
-                    (self.global(inner)?, self.values[rest].children())
+            let (function, arguments) = call.filter(|call| makes_tensor(call.0)).ok_or_else(misdescribed)?;
+            call = match (short_name(function), arguments) {
+                ("_rebuild_parameter" | "_rebuild_parameter_with_state" | "Parameter", &[inner, ..]) => {
+                    self.call(inner)
                 }
+                ("_rebuild_from_type" | "_rebuild_from_type_v2", &[inner, _, rest, ..]) => {
+                    self.global(inner).map(|inner| (inner, self.items(rest)))
+                }
+                ("_rebuild_device_tensor_from_cpu_tensor", &[inner, ..]) => self.call(inner),
                 ("_rebuild_tensor" | "_rebuild_tensor_v2", _) => {
-                    return self.rebuild(arguments, None, arguments.get(6));
+                    return self.rebuild(arguments, None, arguments.get(6), big_endian);
                 }
                 ("_rebuild_tensor_v3", &[_, _, _, _, _, _, dtype, ..]) => {
-                    return self.rebuild(arguments, Some(dtype), arguments.get(7));
+                    let dtype = short_name(self.global(dtype).ok_or_else(misdescribed)?);
+                    return self.rebuild(arguments, Some(dtype), arguments.get(7), big_endian);
                 }
                 ("_rebuild_qtensor", _) => bail!(Unsupported, "it is quantized: save `tensor.dequantize()`"),
                 ("_rebuild_sparse_tensor", _) => bail!(Unsupported, "it is sparse: save `tensor.to_dense()`"),
                 ("_rebuild_meta_tensor_no_storage", _) => bail!(Unsupported, "it is a meta tensor, which has no data"),
-                _ => bail!(Unsupported, "it is a pickled module or object ({function:.200}): save its `state_dict()`"),
+                _ => bail!(Unsupported, "it is a special kind of tensor ({function}): save a plain one"),
             };
         }
-        Err(malformed())
+        Err(misdescribed())
     }
 
-    fn rebuild(&self, arguments: &[Id], dtype: Option<Id>, flags: Option<&Id>) -> Result<(&str, View)> {
-        let &[storage, offset, shape, strides, ..] = arguments else { return Err(malformed()) };
-        let Value::Persistent(storage) = self.values[storage] else { return Err(malformed()) };
-        let &[_, class, key, ..] = self.values[storage].children() else { return Err(malformed()) };
-        let Value::Text(key) = &self.values[key] else { return Err(malformed()) };
-        let info = TensorInfo::new(parse_dtype(self.global(dtype.unwrap_or(class))?)?, &self.sizes(shape)?)?;
-        let strides = self.sizes(strides)?;
-        if strides.len() != info.shape().len() || key.len() > 255 {
-            return Err(malformed());
+    fn rebuild(&self, arguments: &[Id], dtype: Option<&str>, flags: Option<&Id>, big_endian: bool) -> Result<View> {
+        let &[storage, offset, shape, strides, ..] = arguments else { return Err(misdescribed()) };
+        let storage = self.storage(storage).ok_or_else(misdescribed)?;
+        let element = parse_element(dtype.unwrap_or(storage.class), big_endian)?;
+        let (info, strides) = (TensorInfo::new(element.dtype(), &self.sizes(shape)?)?, self.sizes(strides)?);
+        if strides.len() != info.shape().len() {
+            return Err(misdescribed());
         }
-        let flags = flags.map_or(&[][..], |&flags| self.values[flags].children());
-        let negated = flags.as_chunks().0.iter().take(8).any(|&[flag, value]| {
-            matches!((&self.values[flag], &self.values[value]), (Value::Text(flag), Value::Bool(true)) if flag == "neg")
-        });
-        Ok((key, View { info, strides, offset: self.size(offset)?, negated }))
-    }
-
-    fn call(&self, id: Id) -> Result<(&str, &[Id])> {
-        match &self.values[id] {
-            Value::Object(parts) => Ok((self.global(parts[0])?, self.values[parts[1]].children())),
-            Value::Persistent(_) => bail!(Unsupported, "it is a bare storage, not a tensor"),
-            _ => Err(malformed()),
-        }
-    }
-
-    fn global(&self, id: Id) -> Result<&str> {
-        if let Value::Global(name) = &self.values[id] { Ok(name) } else { Err(malformed()) }
-    }
-
-    fn size(&self, id: Id) -> Result<usize> {
-        let Value::Int(size @ 0..) = self.values[id] else {
-            bail!(Format, "its shape, strides or offset are negative or overflow")
-        };
-        size.try_into().map_err(|_| malformed())
-    }
-
-    fn sizes(&self, id: Id) -> Result<Vec<usize>> {
-        let Value::Sequence(ids) = &self.values[id] else { return Err(malformed()) };
-        ensure!(ids.len() <= limits::RANK, Format, "{} dimensions are over the limit of {}", ids.len(), limits::RANK);
-        ids.iter().map(|&id| self.size(id)).collect()
+        let start = storage.part.get(1).map_or(Ok(0), |&start| self.size(start))?;
+        let offset = self.size(offset)?.saturating_add(start);
+        // PyTorch has two flags.
+        let negated = (flags.map_or(&[][..], |&flags| self.entries(flags)).iter().take(8))
+            .any(|&[flag, value]| self.word(flag) == Some("neg") && matches!(self.values[value], Value::Bool(true)));
+        Ok(View { storage: Storage::Record(storage.key.into()), element, info, strides, offset, negated })
     }
 }
 
-fn parse_dtype(global: &str) -> Result<DType> {
-    let name = global.strip_prefix("torch.cuda.").or(global.strip_prefix("torch.")).unwrap_or(global);
-    match DTYPES.iter().find(|(class, dtype, _)| name == *class || name == *dtype) {
-        Some(&(.., dtype)) => Ok(dtype),
-        None if name.starts_with("float8") => bail!(Unsupported, "unsupported dtype {global:.200} (fp8)"),
-        None if name.starts_with("Complex") => bail!(Unsupported, "unsupported dtype {global:.200} (complex)"),
-        None => bail!(Unsupported, "unsupported dtype {global:.200}"),
+fn short_name(global: &str) -> &str {
+    global.rsplit('.').next().unwrap_or(global)
+}
+
+fn parse_element(name: &str, big_endian: bool) -> Result<Element> {
+    if let Some(&(.., dtype)) = DTYPES.iter().find(|(class, dtype, _)| name == *class || name == *dtype) {
+        return Ok(Element::new(dtype, big_endian));
+    }
+    match Float8::ALL.iter().find(|format| format.1 == name) {
+        Some(&(format, ..)) => Ok(Element::Float8(format)),
+        None if name.to_lowercase().starts_with("complex") => bail!(Unsupported, "unsupported dtype {name} (complex)"),
+        None => bail!(Unsupported, "unsupported dtype {name}"),
+    }
+}
+
+/// The bytes in an element of a class of storage, also of those that we do not read.
+pub fn element_size(class: &str) -> Option<usize> {
+    match class {
+        "UntypedStorage" | "QInt8Storage" | "QUInt8Storage" | "QUInt4x2Storage" | "QUInt2x4Storage" => Some(1),
+        "QInt32Storage" => Some(4),
+        "ComplexFloatStorage" => Some(8),
+        "ComplexDoubleStorage" => Some(16),
+        _ => parse_element(class, false).ok().map(Element::size),
     }
 }

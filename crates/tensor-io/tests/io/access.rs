@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Cursor;
 
-use tensor_core::{ErrorKind, StateDict};
+use tensor_core::{DType, ErrorKind, StateDict};
 use tensor_cpu::device;
 use tensor_io::{Format, Reader, load, load_tensor, save, save_sharded, save_tensor, to_bytes};
 
@@ -37,6 +37,27 @@ fn existing_tensors_are_filled_only_if_all_shapes_match() {
     targets.remove("b");
     reader.read_into(&mut targets).unwrap();
     assert_eq!(floats(&targets["a"]), [0.0, 1.0]);
+}
+
+#[test]
+fn damage_in_a_later_tensor_leaves_every_target_as_it_was() {
+    let mut bytes = to_bytes(&two(), Format::Binary).unwrap();
+    bytes[10_000] ^= 1;
+    let mut targets: StateDict = two().iter().map(|(name, tensor)| (name, tensor.ones_like().unwrap())).collect();
+    Reader::new(Cursor::new(bytes)).unwrap().read_into(&mut targets).unwrap_err();
+    assert_eq!(floats(&targets["a"]), [1.0, 1.0]);
+}
+
+#[test]
+fn a_tensor_is_cast_with_little_memory_beside_the_result() {
+    let dict = one("", counting(&[2000, 2001]).t().unwrap());
+    let expected = dict[""].cast(DType::BF16).unwrap();
+    for (format, limit) in [(Format::Safetensors, 12 << 20), (Format::Npy, 12 << 20), (Format::Npz, 32 << 20)] {
+        let cpu = tensor_cpu::Builder::new().with_memory_limit(limit).build().unwrap();
+        let reader = Reader::new(Cursor::new(to_bytes(&dict, format).unwrap())).unwrap();
+        let cast = reader.read_as("", DType::BF16, &cpu).unwrap();
+        assert!(cast.dims() == [2001, 2000] && cast.to_bytes().unwrap() == expected.to_bytes().unwrap());
+    }
 }
 
 #[test]
@@ -114,6 +135,21 @@ fn a_new_set_of_shards_takes_the_place_of_the_old() {
     assert!(load(&index, &device()).unwrap_err().to_string().contains("index.json: shard model-00002-of-00002"));
     fs::write(&index, r#"{"weight_map": {"a": "../a.safetensors"}}"#).unwrap();
     assert!(load(&index, &device()).unwrap_err().to_string().contains("outside"));
+}
+
+#[test]
+fn the_index_decides_between_shards_that_share_a_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let index = folder.path().join("model.safetensors.index.json");
+    for (file, len) in [("1.safetensors", 1), ("2.safetensors", 2)] {
+        let shard = StateDict::from_iter(["a", "b", "unlisted"].map(|name| (name, counting(&[len]))));
+        save(folder.path().join(file), &shard).unwrap();
+    }
+    let weight_map = r#"{"a": "2.safetensors", "b": "1.safetensors", "absent": "1.safetensors"}"#;
+    fs::write(&index, format!(r#"{{"weight_map": {weight_map}}}"#)).unwrap();
+    let reader = Reader::open(&index).unwrap();
+    assert_eq!(["a", "b"].map(|name| reader.read(name, &device()).unwrap().numel()), [2, 1]);
+    assert_eq!(reader.unreadable().map(|(name, _)| name).collect::<Vec<_>>(), ["unlisted", "absent"]);
 }
 
 #[test]

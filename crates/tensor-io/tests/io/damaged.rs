@@ -1,27 +1,23 @@
 //! Bad files get an error that names the cause.
 
-use std::io::{Cursor, Write};
+use std::io::Cursor;
 
 use tensor_cpu::device;
-use tensor_io::{Format, StreamReader, from_bytes, to_bytes};
+use tensor_io::{Format, Reader, StreamReader, from_bytes, to_bytes};
 
-use crate::{assert_refused, counting, one};
+use crate::{assert_refused, counting, one, zipped};
 
 fn safetensors(header: &str) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
 }
 
 fn npy(shape: &str) -> Vec<u8> {
-    let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}\n");
-    [b"\x93NUMPY\x02\x00", &(header.len() as u32).to_le_bytes()[..], header.as_bytes()].concat()
+    npy_of("<f4", shape)
 }
 
-fn checkpoint(pickle: &[u8]) -> Vec<u8> {
-    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
-    zip.start_file("archive/data.pkl", options).unwrap();
-    zip.write_all(pickle).unwrap();
-    zip.finish().unwrap().into_inner()
+fn npy_of(descr: &str, shape: &str) -> Vec<u8> {
+    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}\n");
+    [b"\x93NUMPY\x02\x00", &(header.len() as u32).to_le_bytes()[..], header.as_bytes()].concat()
 }
 
 #[test]
@@ -65,6 +61,49 @@ fn a_repeated_name_is_refused() {
 }
 
 #[test]
+fn an_odd_safetensors_entry_hides_no_other() {
+    let entry =
+        |name, dtype, shape: &str| format!(r#""{name}":{{"dtype":"{dtype}","shape":[{shape}],"data_offsets":[0,0]}}"#);
+    let deep = "1,".repeat(64) + "0";
+    let entries = [
+        ("twice", "U8", "0"),
+        ("twice", "U8", "0"),
+        ("deep", "U8", &deep),
+        ("short", "U8", "1"),
+        ("new", "F4", "0"),
+        ("good", "U8", "0"),
+    ];
+    let header = entries.map(|(name, dtype, shape)| entry(name, dtype, shape)).join(",");
+    let reader = Reader::new(Cursor::new(safetensors(&format!("{{{header}}}")))).unwrap();
+    assert_eq!(reader.tensors().map(|(name, _)| name).collect::<Vec<_>>(), ["good"]);
+    assert_eq!(reader.unreadable().map(|(name, _)| name).collect::<Vec<_>>(), ["twice", "deep", "short", "new"]);
+}
+
+#[test]
+fn an_npy_dtype_is_read_as_numpy_reads_it() {
+    let spellings = [
+        ("?", "bool"),
+        ("b", "i8"),
+        ("b1", "bool"),
+        ("<f", "f32"),
+        ("float32", "f32"),
+        ("d", "f64"),
+        ("float", "f64"),
+        ("=e", "f16"),
+        ("L", "u64"),
+        ("int", "i64"),
+        ("i", "i32"),
+        ("uint16", "u16"),
+    ];
+    let load = |descr| from_bytes(&[npy_of(descr, "()"), vec![0, 1, 0, 0, 0, 0, 0, 0]].concat(), &device()).unwrap();
+    for (descr, dtype) in spellings {
+        assert_eq!(load(descr)[""].dtype().name(), dtype, "{descr}");
+    }
+    assert_eq!(load(">h")[""].item::<i16>().unwrap(), 1);
+    assert_refused(npy_of("complex64", "(0,)"), "(complex)");
+}
+
+#[test]
 fn an_npy_shape_is_read_as_python_reads_it() {
     let dims = |shape| from_bytes(&[npy(shape), vec![0; 48]].concat(), &device()).map(|dict| dict[""].dims().to_vec());
     for shape in ["(3, 4)", "( 3 ,4 , ) ,", "(3L, 4L)"] {
@@ -97,9 +136,9 @@ fn claims_in_headers_are_checked_before_allocating() {
 #[test]
 fn claims_in_pickles_are_bounded() {
     let tensor = &b"ctorch._utils\n_rebuild_tensor_v2\n)R"[..];
-    assert_refused(checkpoint(&[tensor, &[0x85; 100_000], b"."].concat()), "nesting");
-    assert_refused(checkpoint(&[tensor, &b"2\x86".repeat(60), b"."].concat()), "number of tensors");
-    assert_refused(checkpoint(&[b"]2a", tensor, b"a."].concat()), "nesting");
-    assert_refused(checkpoint(&vec![b']'; 5 << 20]), "over the limit");
-    assert_refused(checkpoint(b"\x8e\xff\xff\xff\xff\xff\xff\xff\xff"), "truncated");
+    assert_refused(zipped(&[tensor, &[0x85; 100_000], b"."].concat()), "nesting");
+    assert_refused(zipped(&[tensor, &b"2\x86".repeat(60), b"."].concat()), "number of tensors");
+    assert_refused(zipped(&[b"]2a", tensor, b"a."].concat()), "tensor \"1\": the pickle describes it");
+    assert_refused(zipped(&vec![b']'; 5 << 20]), "over the limit");
+    assert_refused(zipped(b"\x8e\xff\xff\xff\xff\xff\xff\xff\xff"), "truncated");
 }

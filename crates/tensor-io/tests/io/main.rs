@@ -1,12 +1,15 @@
 //! The tests of the public API, and the small dicts that they share.
 
 mod access;
+mod checkpoints;
 #[cfg(unix)]
 mod crashes;
 mod damaged;
 mod foreign;
 mod round_trip;
 mod text;
+
+use std::io::{Cursor, Write};
 
 use tensor_core::{DType, StateDict, Tensor};
 use tensor_cpu::device;
@@ -27,6 +30,17 @@ fn floats(tensor: &Tensor) -> Vec<f32> {
 /// Everything about the tensors that a round trip must keep, in order.
 fn contents(dict: &StateDict) -> Vec<(String, DType, Vec<usize>, Vec<u8>)> {
     dict.iter().map(|(name, t)| (name.into(), t.dtype(), t.dims().into(), t.to_bytes().unwrap().into())).collect()
+}
+
+/// A PyTorch archive around a pickle. Its one storage, `0`, holds the byte 42.
+fn zipped(pickle: &[u8]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    for (name, bytes) in [("archive/data.pkl", pickle), ("archive/data/0", &[42])] {
+        zip.start_file(name, options).unwrap();
+        zip.write_all(bytes).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
 }
 
 #[track_caller]
