@@ -24,6 +24,7 @@
 //! | Environment variable | Effect |
 //! |---|---|
 //! | `TENSOR_FUSION=0` | Runs every elementwise op on its own. |
+//! | `TENSOR_FUSION_FROM=N` | Defers results of `N` elements or more, in place of 4,096. It is for tests. |
 //! | `TENSOR_PROFILE=1` | Prints each op's calls and time to stderr, when a thread that ran ops ends. |
 
 #![forbid(unsafe_code)]

@@ -27,3 +27,5 @@ mod walk;
 
 use backend::Cpu;
 pub use builder::{Builder, device};
+#[doc(hidden)]
+pub use memory::with_failing_allocation;

@@ -5,6 +5,9 @@ use crate::Result;
 
 pub trait Elementwise {
     /// Runs `program` at every position. All views have one shape, and any dtypes. There may be no inputs.
+    ///
+    /// A program within the limits of a fused region must not fail for lack of memory: core overwrites spent inputs
+    /// with it, and updates several tensors as one whole.
     fn map(&self, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()>;
 }
 

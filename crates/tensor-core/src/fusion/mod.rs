@@ -4,6 +4,7 @@
 //! the recipe's inputs instead. A result that is inlined for the second time, and that something else still refers
 //! to, is stored on the way, so no element is computed more than about twice.
 
+mod held;
 mod plan;
 
 use std::cell::Cell;
@@ -22,14 +23,22 @@ use crate::value::{Fresh, Value, check_supported};
 use crate::{DType, Device, Shape};
 
 /// Below this many elements the bookkeeping costs more than a pass over cached memory.
-pub(crate) const MIN_ELEMENTS: usize = 4096;
+const MIN_ELEMENTS: usize = 4096;
 const MAX_INSTRUCTIONS: usize = 64;
 /// Inputs and outputs together: the fewest buffers that any GPU lets a kernel have.
 const MAX_OPERANDS: usize = 8;
-/// A recipe keeps its inputs alive, so none may be a small view of a buffer more than this many times the result.
-const MAX_PINNED_RATIO: usize = 8;
 
-static ENABLED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TENSOR_FUSION").is_none_or(|value| value != "0"));
+/// The number of elements from which a result is deferred. An error is kept as its message, to be given at every op.
+static DEFERRED_FROM: LazyLock<Result<usize, String>> = LazyLock::new(|| {
+    if std::env::var_os("TENSOR_FUSION").is_some_and(|value| value == "0") {
+        return Ok(usize::MAX);
+    }
+    let Some(value) = std::env::var_os("TENSOR_FUSION_FROM").filter(|value| !value.is_empty()) else {
+        return Ok(MIN_ELEMENTS);
+    };
+    let from = value.to_str().and_then(|text| text.parse().ok()).filter(|&from| from > 0);
+    from.ok_or_else(|| format!("TENSOR_FUSION_FROM must be a positive number of elements, not {value:?}"))
+});
 
 thread_local! {
     static SUSPENDED: Cell<bool> = const { Cell::new(false) };
@@ -38,6 +47,12 @@ thread_local! {
 /// Runs `body` with every op on this thread computed at once, as `TENSOR_FUSION=0` does for the whole process.
 pub fn without_fusion<T>(body: impl FnOnce() -> T) -> T {
     crate::scope::with_cell(&SUSPENDED, true, body)
+}
+
+/// Whether a result of this many elements is neither empty nor large enough to be deferred.
+#[inline]
+pub(crate) fn is_small(numel: usize) -> bool {
+    DEFERRED_FROM.as_ref().is_ok_and(|&from| (1..from.min(MIN_ELEMENTS)).contains(&numel))
 }
 
 /// The state of a storage whose elements were not computed at the call.
@@ -111,13 +126,19 @@ fn broadcast(inputs: &[&Value], dims: &[usize]) -> Result<SmallVec<[Value; 2]>> 
 /// The one result of `program` on inputs that broadcast to `dims`, deferred if that may pay.
 #[inline]
 pub(crate) fn map(program: Program, inputs: &[&Value], dims: &Shape, dtype: DType, device: &Device) -> Result<Value> {
-    let numel = dims.numel();
-    if numel >= MIN_ELEMENTS && *ENABLED && !SUSPENDED.get() && !program.can_fail() {
-        let pins_little = |input: &&Value| {
-            let bytes = input.storage.ready().map_or(0, Buffer::byte_len);
-            bytes / input.dtype.size() / MAX_PINNED_RATIO <= numel
-        };
-        if inputs.iter().all(pins_little) {
+    let deferred_from = match &*DEFERRED_FROM {
+        Ok(from) => *from,
+        Err(message) => bail!(InvalidArgument, "{message}"),
+    };
+    if dims.numel() >= deferred_from && !SUSPENDED.get() && !program.can_fail() {
+        check_sizes(dims)?;
+        check_supported(dtype, device)?;
+        let inputs = broadcast(inputs, dims)?;
+        for input in inputs.iter().filter(|input| input.inlinable(program.class).is_none()) {
+            // Now rather than later, so that evaluation never recurses beyond one region.
+            input.storage.buffer()?;
+        }
+        if held::may_keep_alive(&inputs, dims.numel() * dtype.size()) {
             return defer(program, inputs, dims, dtype, device);
         }
     }
@@ -126,20 +147,11 @@ pub(crate) fn map(program: Program, inputs: &[&Value], dims: &Shape, dtype: DTyp
     Ok(output.into_value())
 }
 
-fn defer(program: Program, inputs: &[&Value], dims: &Shape, dtype: DType, device: &Device) -> Result<Value> {
-    check_sizes(dims)?;
-    check_supported(dtype, device)?;
-    let inputs = broadcast(inputs, dims)?;
+fn defer(program: Program, inputs: SmallVec<[Value; 2]>, dims: &Shape, dtype: DType, device: &Device) -> Result<Value> {
     let mut extent = Extent { instructions: program.instructions.len(), operands: inputs.len() + 1 };
-    for input in &inputs {
-        match input.inlinable(program.class) {
-            Some(recipe) => {
-                extent.instructions += recipe.extent.instructions;
-                extent.operands += recipe.extent.operands.saturating_sub(2);
-            }
-            // Now rather than later, so that evaluation never recurses beyond one region.
-            None => drop(input.storage.buffer()?),
-        }
+    for recipe in inputs.iter().filter_map(|input| input.inlinable(program.class)) {
+        extent.instructions += recipe.extent.instructions;
+        extent.operands += recipe.extent.operands.saturating_sub(2);
     }
     if !extent.fits() {
         extent = Plan::fitted(&program, &inputs, false)?.extent();
@@ -196,13 +208,15 @@ pub(crate) fn evaluate(storage: &Arc<Storage>) -> Result<()> {
     let _call = Call::resume(site, recipe.backward);
     let run = || {
         let mut plan = Plan::fitted(&recipe.program, &recipe.inputs, true)?;
-        let mut output = Fresh::new(&recipe.shape, recipe.dtype, device)?;
+        let (mut output, fits) = (Fresh::new(&recipe.shape, recipe.dtype, device)?, plan.extent().fits());
         plan.prepare(device)?;
-        // Only a device's failure can stop it now, so the recipe can go, and with it perhaps the last use of an input.
-        let dtype = recipe.dtype;
-        drop(recipe);
-        *lock(&deferred.recipe) = None;
-        let donated = plan.take_spent_input(dtype, output.buffer.byte_len()).map(|buffer| output.buffer = buffer);
+        let (dtype, mut donated) = (recipe.dtype, None);
+        // Only a device's failure can stop such a launch, so the recipe can go, and with it perhaps an input's last use.
+        if fits {
+            drop(recipe);
+            *lock(&deferred.recipe) = None;
+            donated = plan.take_spent_input(dtype, output.buffer.byte_len()).map(|buffer| output.buffer = buffer);
+        }
         let launched = plan.map(&mut [output.view_mut()], device);
         match (&launched, donated) {
             (Ok(()), _) => storage.fulfil(output.buffer, donated.is_some()),

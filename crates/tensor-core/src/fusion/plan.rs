@@ -81,7 +81,9 @@ impl Plan {
 
     pub fn extent(&self) -> Extent {
         let outputs = self.program.results.len() + self.inlined.iter().filter(|node| node.store).count();
-        Extent { instructions: self.program.instructions.len(), operands: self.leaves.len() + outputs }
+        // A cast of a mask adds no instruction, but inlining it still recurses.
+        let instructions = self.program.instructions.len().max(self.inlined.len());
+        Extent { instructions, operands: self.leaves.len() + outputs }
     }
 
     fn append(&mut self, program: &Program, inputs: &[Value]) -> SmallVec<[Register; 4]> {

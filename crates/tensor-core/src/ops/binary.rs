@@ -26,7 +26,7 @@ fn is_small_and_plain(a: &Tensor, b: &Tensor) -> bool {
     a.dtype() == b.dtype()
         && a.dtype().is_float()
         && a.dims().iter().eq(b.dims())
-        && (1..fusion::MIN_ELEMENTS).contains(&a.numel())
+        && fusion::is_small(a.numel())
         && a.device() == b.device()
         && !autograd::is_recording([a, b])
 }

@@ -29,6 +29,7 @@ use tensor_core::backend::{Class, Elementwise, Layout, PerDim, Program, View, Vi
 
 use crate::Cpu;
 use crate::copy::copy;
+use crate::memory::Pooled;
 use crate::walk::memory_order;
 
 /// The most positions that are interpreted at once.
@@ -77,7 +78,8 @@ fn interpret(cpu: &Cpu, program: &Program, inputs: &[View<'_>], outputs: &mut [V
 }
 
 /// Calls `launch` with the inputs as operands in this order of dimensions. A large input that lies across that order
-/// is first copied into it, which a blocked transpose does several times faster than packing tile by tile.
+/// is first copied into it, which a blocked transpose does several times faster than packing tile by tile. Without the
+/// memory for that it is packed after all, since core relies on `map` to need none.
 pub(crate) fn with_inputs(
     cpu: &Cpu,
     inputs: &[View<'_>],
@@ -85,18 +87,24 @@ pub(crate) fn with_inputs(
     launch: &mut dyn FnMut(&[Operand<'_>]) -> Result<()>,
 ) -> Result<()> {
     let mut operands: Operands<'_> = inputs.iter().map(|input| Operand::input(input, order)).collect();
-    let crossing =
-        operands.iter().position(Operand::is_transposed).filter(|&at| inputs[at].layout.numel() >= REORDER_FROM);
-    let Some(crossing) = crossing else {
-        let mut patterns = Vec::new();
-        for operand in &mut operands {
-            // SAFETY: the patterns outlive the launch.
-            patterns.extend(unsafe { operand.unroll(cpu) }?);
-        }
-        return launch(&operands);
-    };
+    if let Some(crossing) = operands.iter().position(Operand::is_transposed)
+        && inputs[crossing].layout.numel() >= REORDER_FROM
+        && let Ok((reordered, layout)) = reordered(cpu, inputs[crossing], order)
+    {
+        let mut inputs = inputs.to_vec();
+        inputs[crossing] = reordered.view(inputs[crossing].dtype, &layout);
+        return with_inputs(cpu, &inputs, order, launch);
+    }
+    let mut patterns = Vec::new();
+    for operand in &mut operands {
+        // SAFETY: the patterns outlive the launch.
+        patterns.extend(unsafe { operand.unroll(cpu) });
+    }
+    launch(&operands)
+}
 
-    let input = inputs[crossing];
+/// A copy of `input` with its dimensions in this order in memory.
+fn reordered(cpu: &Cpu, input: View<'_>, order: &[usize]) -> Result<(Pooled<u8>, Layout)> {
     let distinct = without_repeats(input.layout);
     let mut strides = PerDim::from_elem(0, order.len());
     let numel = order.iter().rev().fold(1, |stride, &dim| {
@@ -104,11 +112,9 @@ pub(crate) fn with_inputs(
         stride * distinct.dims()[dim]
     });
     let mut reordered = cpu.scratch::<u8>(numel.saturating_mul(input.dtype.size()))?;
-    let layouts = [distinct.dims(), input.dims()].map(|dims| Layout::new(dims, &strides, 0));
-    copy(cpu, View { layout: &distinct, ..input }, reordered.view_mut(input.dtype, &layouts[0]));
-    let mut inputs = inputs.to_vec();
-    inputs[crossing] = reordered.view(input.dtype, &layouts[1]);
-    with_inputs(cpu, &inputs, order, launch)
+    let [packed, repeated] = [distinct.dims(), input.dims()].map(|dims| Layout::new(dims, &strides, 0));
+    copy(cpu, View { layout: &distinct, ..input }, reordered.view_mut(input.dtype, &packed));
+    Ok((reordered, repeated))
 }
 
 /// The layout with size 1 along its broadcast dimensions.

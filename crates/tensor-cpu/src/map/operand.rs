@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use tensor_core::DType;
 use tensor_core::backend::{Layout, View, ViewMut};
-use tensor_core::{DType, Result};
 
 use super::TILE;
 use super::execute::BLOCK;
@@ -87,17 +87,17 @@ impl<'a> Operand<'a> {
     /// # Safety
     ///
     /// The operand must not be used once the result is dropped.
-    pub(super) unsafe fn unroll(&mut self, cpu: &Cpu) -> Result<Option<Pooled<u8>>> {
-        let [_, .., repeats] = self.walk.axes() else { return Ok(None) };
+    pub(super) unsafe fn unroll(&mut self, cpu: &Cpu) -> Option<Pooled<u8>> {
+        let [_, .., repeats] = self.walk.axes() else { return None };
         let period = self.walk.numel() / repeats.size;
         if repeats.strides != [0] || period > 4 * TILE || period * repeats.size < 4 * (period + TILE) {
-            return Ok(None);
+            return None;
         }
-        let mut pattern = cpu.scratch::<u8>((period + TILE + BLOCK) * self.dtype.size())?;
+        let mut pattern = cpu.scratch::<u8>((period + TILE + BLOCK) * self.dtype.size()).ok()?;
         // SAFETY: the positions exist by the test above, and the pattern has room.
         unsafe { self.pack(cpu.isa, 0..period + TILE, pattern.as_mut_ptr()) };
         (self.start, self.readable, self.period) = (pattern.as_mut_ptr(), period + TILE, period);
-        Ok(Some(pattern))
+        Some(pattern)
     }
 
     /// There are at most [`TILE`] positions.

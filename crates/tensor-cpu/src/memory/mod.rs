@@ -5,11 +5,13 @@ mod buffer;
 mod pool;
 #[cfg(sanitized)]
 mod sanitizer;
+mod shortage;
 
 pub(crate) use buffer::Pooled;
 use buffer::{Adopted, Tiny};
 use bytemuck::Pod;
 pub(crate) use pool::Pool;
+pub use shortage::with_failing_allocation;
 use tensor_core::Result;
 use tensor_core::backend::{Buffer, HostMemory, Memory, Usage, View, ViewMut};
 
@@ -74,12 +76,14 @@ impl Cpu {
 
 impl Memory for Cpu {
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
+        if bytes > Tiny::<32>::CAPACITY {
+            return Ok(Box::new(self.scratch::<u8>(bytes)?));
+        }
+        self.pool.shortage.check()?;
         Ok(if bytes <= Tiny::<8>::CAPACITY {
             Box::new(Tiny::<8>::new(bytes))
-        } else if bytes <= Tiny::<32>::CAPACITY {
-            Box::new(Tiny::<32>::new(bytes))
         } else {
-            Box::new(self.scratch::<u8>(bytes)?)
+            Box::new(Tiny::<32>::new(bytes))
         })
     }
 

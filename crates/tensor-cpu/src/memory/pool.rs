@@ -7,6 +7,7 @@ use tensor_core::Result;
 use tensor_core::backend::{Usage, bail, ensure, lock};
 
 use super::block::Block;
+use super::shortage::Shortage;
 
 /// Sixteen classes to each doubling of size waste a sixteenth at most.
 const CLASS_BITS: u32 = 4;
@@ -20,6 +21,7 @@ pub(crate) struct Pool {
     capacity: usize,
     memory_limit: usize,
     state: Mutex<State>,
+    pub(super) shortage: Shortage,
 }
 
 #[derive(Default)]
@@ -44,10 +46,11 @@ fn size_class(bytes: usize) -> Option<(usize, usize)> {
 impl Pool {
     /// Idle blocks take at most `capacity` bytes, and all blocks together at most `memory_limit`.
     pub fn new(capacity: usize, memory_limit: usize) -> Pool {
-        Pool { capacity, memory_limit, state: Mutex::default() }
+        Pool { capacity, memory_limit, state: Mutex::default(), shortage: Shortage::default() }
     }
 
     pub(super) fn take(&self, bytes: usize) -> Result<Block> {
+        self.shortage.check()?;
         let Some((class, size)) = size_class(bytes) else { bail!(OutOfMemory, "cannot allocate {bytes} bytes") };
         let mut state = self.lock();
         let reused = state.idle.iter_mut().skip(class).take(1 + LARGER_CLASSES).find_map(VecDeque::pop_back);
