@@ -1,5 +1,6 @@
 //! `cargo xtask conformance`: runs a folder of cases through the public API.
 
+mod architectures;
 mod files;
 mod models;
 
@@ -39,6 +40,13 @@ enum Corpus {
         /// Run only these cases
         cases: Vec<String>,
     },
+    /// Tiny random models of every supported architecture
+    Architectures {
+        /// The folder of cases
+        folder: PathBuf,
+        /// Run only these cases
+        cases: Vec<String>,
+    },
 }
 
 impl Conformance {
@@ -49,6 +57,7 @@ impl Conformance {
             Corpus::Ops { folder, ops } => tensor_tests::ops::run(&folder, &ops, &device, &mut report)?,
             Corpus::Files { folder } => files::run(&folder, &device, &mut report)?,
             Corpus::Models { folder, cases } => models::run(&folder, &cases, &device, &mut report)?,
+            Corpus::Architectures { folder, cases } => architectures::run(&folder, &cases, &device, &mut report)?,
         }
         println!("{report}");
         if report.failed() > 0 {

@@ -153,7 +153,7 @@ fn is_near(got: f64, wanted: f64, tolerance: f64) -> bool {
     (got - wanted).abs() <= tolerance
 }
 
-fn compare(got: &Tensor, wanted: &Tensor, tolerance: f64) -> std::result::Result<(), String> {
+pub(super) fn compare(got: &Tensor, wanted: &Tensor, tolerance: f64) -> std::result::Result<(), String> {
     if got.dims() != wanted.dims() {
         return Err(format!("the shape is {}, not {}", got.shape(), wanted.shape()));
     }

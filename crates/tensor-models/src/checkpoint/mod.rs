@@ -1,0 +1,75 @@
+//! A pretrained model's files: where they are, its settings and its weights.
+
+mod config;
+mod source;
+mod weights;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tensor_core::{DType, Device, Result};
+use tensor_nn::Init;
+
+pub(crate) use self::config::Config;
+use self::source::Files;
+pub use self::source::Pretrained;
+pub(crate) use self::weights::Weights;
+use crate::error::ensure;
+
+/// An opened [`Pretrained`]. A task opens one, and hands it to its tokenizer and its network, so that all files come
+/// from one commit. The weights are asked for last: nothing large is fetched for a model that cannot run.
+pub(crate) struct Checkpoint {
+    files: Files,
+    dtype: DType,
+    /// `config.json`.
+    pub config: Config,
+}
+
+impl Checkpoint {
+    pub fn open(source: impl Into<Pretrained>) -> Result<Checkpoint> {
+        let source = source.into();
+        let (files, dtype) = (Files::open(&source)?, source.dtype);
+        ensure!(dtype.is_float(), DType, "a model's dtype must be a float, not {dtype}");
+        let config = Config::read(&files.require("config.json")?)?;
+        if config.is_set("quantization_config") {
+            return Err(config.refuse("quantization_config is set, but only float weights are supported"));
+        }
+        config.expect("pruned_heads", json!({}))?;
+        Ok(Checkpoint { files, dtype, config })
+    }
+
+    /// The path of a file that the model must have.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        self.files.require(name)
+    }
+
+    /// The path of a file that the model may lack.
+    pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        self.files.find(name)
+    }
+
+    /// The settings in a JSON file that the model may lack.
+    pub fn optional_config(&self, name: &str) -> Result<Option<Config>> {
+        self.files.find(name)?.as_deref().map(Config::read).transpose()
+    }
+
+    /// Makes parameters without values, in the dtype that the user asked for.
+    pub fn init(&self, device: &Device) -> Init {
+        Init::empty(device).with_dtype(self.dtype)
+    }
+
+    /// Fetches the weights, and reads their names and shapes.
+    pub fn weights(&self) -> Result<Weights> {
+        Weights::open(&self.files)
+    }
+}
+
+/// The text of a model's file. One over `limit` bytes is refused unread.
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let read = || -> Result<String> {
+        let bytes = path.metadata()?.len();
+        ensure!(bytes <= limit, Format, "{bytes} bytes are over the limit of {limit}");
+        Ok(std::fs::read_to_string(path)?)
+    };
+    read().map_err(|error| error.context(path.display()))
+}

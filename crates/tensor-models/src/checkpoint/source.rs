@@ -1,0 +1,122 @@
+//! Where a model comes from.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use tensor_core::{DType, Error, ErrorKind, Result};
+
+use crate::error::bail;
+
+/// A pretrained model to load, and how. Where no option is needed, its name or path will do in its place.
+///
+/// ```
+/// # use tensor_core::DType;
+/// # use tensor_models::Pretrained;
+/// let source = Pretrained::new("HuggingFaceTB/SmolLM2-135M-Instruct").with_dtype(DType::BF16);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Pretrained {
+    name: PathBuf,
+    revision: Option<String>,
+    pub(super) dtype: DType,
+}
+
+impl Pretrained {
+    /// A folder, or if there is none of that name, a Hugging Face id. An id needs the feature `hub`.
+    pub fn new(folder_or_id: impl AsRef<Path>) -> Pretrained {
+        Pretrained { name: folder_or_id.as_ref().into(), revision: None, dtype: DType::F32 }
+    }
+
+    /// The dtype that the model computes in, whatever it is stored in. The default is `f32`.
+    pub fn with_dtype(self, dtype: DType) -> Pretrained {
+        Pretrained { dtype, ..self }
+    }
+
+    /// A branch, tag or commit of a Hugging Face repository. The default is `main`.
+    pub fn with_revision(self, revision: impl Into<String>) -> Pretrained {
+        Pretrained { revision: Some(revision.into()), ..self }
+    }
+}
+
+macro_rules! from_name {
+    ($($Name:ty),+) => {$(
+        impl From<$Name> for Pretrained {
+            fn from(folder_or_id: $Name) -> Pretrained {
+                Pretrained::new(folder_or_id)
+            }
+        }
+    )+};
+}
+
+from_name!(&str, String, &String, &Path, PathBuf, &PathBuf);
+
+impl From<&Pretrained> for Pretrained {
+    fn from(source: &Pretrained) -> Pretrained {
+        source.clone()
+    }
+}
+
+/// Finds a model's files by their names.
+pub(crate) enum Files {
+    Folder(PathBuf),
+    #[cfg(feature = "hub")]
+    Hub(tensor_hub::Repository),
+}
+
+impl Files {
+    pub fn open(Pretrained { name, revision, .. }: &Pretrained) -> Result<Files> {
+        match revision {
+            _ if !name.is_dir() => Files::download(name, revision.as_deref()),
+            Some(revision) => {
+                bail!(InvalidArgument, "{} is a folder, so it has no revision {revision:?}", name.display())
+            }
+            None => Ok(Files::Folder(name.clone())),
+        }
+    }
+
+    #[cfg(feature = "hub")]
+    fn download(name: &Path, revision: Option<&str>) -> Result<Files> {
+        let (hub, id) = (tensor_hub::Hub::from_env()?, name.to_string_lossy());
+        let Ok(main) = hub.model(&id) else {
+            bail!(InvalidArgument, "the model {name:?} is neither a folder nor an id like owner/name")
+        };
+        Ok(Files::Hub(revision.map_or(Ok(main), |revision| hub.model_at(&id, revision))?))
+    }
+
+    #[cfg(not(feature = "hub"))]
+    fn download(name: &Path, _revision: Option<&str>) -> Result<Files> {
+        bail!(Io, "the model {name:?} is no folder, and downloading needs the feature `hub` of tensor-models")
+    }
+
+    /// `None` if the model has no such file. Not being able to tell is an error.
+    pub fn find(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self {
+            Files::Folder(folder) => {
+                let path = folder.join(name);
+                let exists = path.try_exists().map_err(|error| Error::from(error).context(path.display()))?;
+                Ok(exists.then_some(path))
+            }
+            #[cfg(feature = "hub")]
+            Files::Hub(repository) => repository.optional_file(name),
+        }
+    }
+
+    pub fn require(&self, name: &str) -> Result<PathBuf> {
+        #[cfg(feature = "hub")]
+        if let Files::Hub(repository) = self {
+            return repository.file(name);
+        }
+        self.find(name)?.ok_or_else(|| Error::new(ErrorKind::Io, format!("the model {self} has no {name}")))
+    }
+}
+
+impl fmt::Display for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Files::Folder(folder) => write!(f, "{}", folder.display()),
+            #[cfg(feature = "hub")]
+            Files::Hub(repository) => f.write_str(repository.id()),
+        }
+    }
+}

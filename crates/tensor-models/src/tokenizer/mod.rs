@@ -1,0 +1,80 @@
+//! Text to token ids and back.
+
+mod stream;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tensor_core::{Error, ErrorKind, Result};
+
+pub(crate) use self::stream::TextStream;
+use crate::Pretrained;
+use crate::checkpoint::{Checkpoint, read_text};
+use crate::error::brief;
+
+/// The largest in use, with a quarter of a million tokens, take 35 MiB.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// A model's tokenizer. It neither pads nor truncates. A clone is cheap.
+///
+/// ```no_run
+/// let tokenizer = tensor_models::Tokenizer::load("openai-community/gpt2")?;
+/// let ids = tokenizer.encode("Hello world")?;
+/// assert_eq!(tokenizer.decode(&ids)?, "Hello world");
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tokenizer(Arc<tokenizers::Tokenizer>);
+
+impl Tokenizer {
+    /// Reads the model's `tokenizer.json`.
+    pub fn load(source: impl Into<Pretrained>) -> Result<Tokenizer> {
+        Tokenizer::from_checkpoint(&Checkpoint::open(source)?)
+    }
+
+    pub(crate) fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Tokenizer> {
+        let path = checkpoint.file("tokenizer.json")?;
+        let parsed = read_text(&path, MAX_BYTES)?.parse().map_err(tokenizer_error);
+        parsed.and_then(Tokenizer::new).map_err(|error| error.context(path.display()))
+    }
+
+    pub(crate) fn new(mut inner: tokenizers::Tokenizer) -> Result<Tokenizer> {
+        inner.with_truncation(None).map_err(tokenizer_error)?.with_padding(None);
+        Ok(Tokenizer(Arc::new(inner)))
+    }
+
+    pub(crate) fn inner(&self) -> &tokenizers::Tokenizer {
+        &self.0
+    }
+
+    /// The ids of `text`, with the special tokens that the model expects around a text.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.0.encode_fast(text, true).map_err(tokenizer_error)?.get_ids().to_vec())
+    }
+
+    /// The ids of `text` alone.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.0.encode_fast(text, false).map_err(tokenizer_error)?.get_ids().to_vec())
+    }
+
+    /// The text of `ids`, without the special tokens. A stray byte or a cut character becomes one U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let mut stream = TextStream::new(self);
+        Ok(ids.iter().map(|&id| stream.push(id)).collect::<Result<String>>()? + &stream.flush())
+    }
+
+    /// The id of a token, as the vocabulary spells it.
+    pub fn token_id(&self, token: &str) -> Option<u32> {
+        self.0.token_to_id(token)
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn tokenizer_error(error: tokenizers::Error) -> Error {
+    Error::new(ErrorKind::Format, format!("the tokenizer failed: {}", brief(error)))
+}
