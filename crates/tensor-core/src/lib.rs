@@ -72,7 +72,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use ops::{
     AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, Indices, InterpolateMode, PadMode, PoolOptions,
-    QuantileMethod, RotaryOptions, SliceMut, Tolerance,
+    QuantileMethod, RotaryOptions, RotaryTable, SliceMut, Tolerance,
 };
 pub use rng::Rng;
 pub use scalar::Scalar;

@@ -55,7 +55,7 @@ impl Rng {
         self.words(1).next()
     }
 
-    fn take(&mut self, blocks: usize) -> Draw {
+    pub(crate) fn take(&mut self, blocks: usize) -> Draw {
         replayable(|| {
             let draw = self.0;
             self.0.first_block = draw.first_block.wrapping_add(blocks as u64);

@@ -1,14 +1,16 @@
 //! A buffer that tensors share, or the promise of one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::backend::Buffer;
 use crate::fusion::Deferred;
-use crate::{Device, Result};
+use crate::{Device, Result, Tensor};
 
 pub(crate) struct Storage {
     pub device: Device,
     contents: Contents,
+    /// The [`AppendOnly`](crate::ops::AppendOnly) that last wrote it, if any.
+    pub owner: Mutex<Weak<Mutex<Tensor>>>,
 }
 
 enum Contents {
@@ -22,11 +24,12 @@ impl Storage {
     #[inline]
     pub fn new(buffer: Box<dyn Buffer>, device: &Device) -> Arc<Storage> {
         device.tally().allocated(buffer.byte_len());
-        Arc::new(Storage { device: device.clone(), contents: Contents::Ready(buffer) })
+        Arc::new(Storage { device: device.clone(), contents: Contents::Ready(buffer), owner: Mutex::default() })
     }
 
     pub fn deferred(deferred: Deferred, device: &Device) -> Arc<Storage> {
-        Arc::new(Storage { device: device.clone(), contents: Contents::Deferred(Box::new(deferred)) })
+        let contents = Contents::Deferred(Box::new(deferred));
+        Arc::new(Storage { device: device.clone(), contents, owner: Mutex::default() })
     }
 
     #[inline]

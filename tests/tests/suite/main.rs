@@ -1,6 +1,7 @@
 //! The suite that every backend runs. `TENSOR_TEST_DEVICE` names the device; the CPU is the default.
 
 mod access;
+mod attention;
 mod autograd_api;
 mod bad_input;
 mod compositions;
@@ -11,6 +12,7 @@ mod expect;
 mod extras;
 mod fusion;
 mod in_place;
+mod kv_cache;
 mod properties;
 mod training;
 mod traps;

@@ -2,7 +2,7 @@
 
 #![allow(unused_variables, reason = "the defaults decline, and the names document the arguments")]
 
-use super::{View, ViewMut};
+use super::{Draw, View, ViewMut};
 use crate::Result;
 
 /// A kernel that declines has written nothing.
@@ -60,7 +60,48 @@ pub struct NormGradients<'a> {
     pub bias: Option<ViewMut<'a>>,
 }
 
-/// `softmax(scale * query @ key^T + mask) @ value`. A query that sees no key gives zeros, and has no gradient.
+/// Query `i` sees the keys `i + lowest..=i + highest`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Band {
+    pub lowest: i64,
+    pub highest: i64,
+}
+
+impl Band {
+    /// A bound that hides nothing, however the band is shifted.
+    pub const FAR: i64 = 1 << 61;
+    /// A greater shift counts as this one, so that no sum of bounds, shifts and positions overflows.
+    pub const MAX_SHIFT: i64 = 1 << 60;
+    pub const ALL: Band = Band { lowest: -Band::FAR, highest: Band::FAR };
+
+    /// For queries that stand `shift` positions later.
+    pub fn shifted(self, shift: i64) -> Band {
+        let shift = shift.clamp(-Band::MAX_SHIFT, Band::MAX_SHIFT);
+        Band { lowest: self.lowest + shift, highest: self.highest + shift }
+    }
+}
+
+/// Dropout of the weights `[batch, heads, queries, keys]`: the one at the row-major position `i` meets word `i` of `draw`.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionDropout {
+    pub p: f64,
+    pub draw: Draw,
+}
+
+impl AttentionDropout {
+    /// A weight is kept if the top 24 bits of its word are at least this: if its uniform `f32` is at least `p`.
+    pub fn threshold(self) -> u32 {
+        (self.p as f32 * (1 << 24) as f32).ceil() as u32
+    }
+
+    /// What a kept weight is multiplied by.
+    pub fn gain(self) -> f64 {
+        if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 }
+    }
+}
+
+/// `dropout(softmax(soft_cap(scale * query @ key^T) + mask)) @ value`. A query that sees no key gives zeros, and has no
+/// gradient.
 ///
 /// All views, outputs and gradients too, have unit stride along the last dimension and any stride along the others;
 /// the mask has any layout. Query head `h` uses key head `h / (heads / key_heads)`.
@@ -72,11 +113,18 @@ pub struct Attention<'a> {
     pub key: View<'a>,
     /// `[batch, key_heads, keys, value_width]`
     pub value: View<'a>,
-    /// Broadcast to `[batch, heads, queries, keys]`: bool, where true is visible, or added in the query's dtype.
+    /// Broadcast to `[batch, heads, queries, keys]`: bool, where true is visible, or added, in the query's dtype or widened.
     pub mask: Option<View<'a>>,
-    /// If given, query `i` sees only the keys `0..=i + causal_offset`.
-    pub causal_offset: Option<usize>,
+    pub band: Band,
+    /// `i64` `[batch]`, with any stride: how far each row's band is [`shifted`](Band::shifted).
+    pub shifts: Option<View<'a>>,
+    /// `i64` `[batch]`, with any stride and any values. Keys and values from there on are not read, and their gradients
+    /// are 0.
+    pub key_lengths: Option<View<'a>>,
     pub scale: f64,
+    /// If given, a scaled product `s` becomes `cap * tanh(s / cap)`.
+    pub soft_cap: Option<f64>,
+    pub dropout: Option<AttentionDropout>,
 }
 
 pub struct AttentionGradients<'a> {

@@ -31,7 +31,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use factorize::{Factorization, Factorize, Factorizer};
 pub use fused::{
-    Attention, AttentionGradients, Convolution, FusedKernels, NormGradients, NormStatistics, Outcome, RowNorm, Window,
+    Attention, AttentionDropout, AttentionGradients, Band, Convolution, FusedKernels, NormGradients, NormStatistics,
+    Outcome, RowNorm, Window,
 };
 pub use memory::{Buffer, HostMemory, Memory, Usage};
 pub use philox::{Distribution, Draw, philox};

@@ -1,69 +1,26 @@
 //! Scaled dot-product attention, causal masks, and the moves between features and heads.
 
+mod bias;
+mod fused;
+mod options;
 mod scoring;
+mod store;
 
-use scoring::{Operands, Scoring, masked};
+pub use options::AttentionOptions;
+use scoring::{Operands, masked};
+pub use store::{AppendOnly, record_linear, stand_in};
 
 use crate::autocast::{lowered, raised};
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::shape::check_sizes;
-use crate::{DType, Device, Rng, Shape, Tensor};
-
-/// The choices of [`Tensor::scaled_dot_product_attention`]. By default every query sees every key.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct AttentionOptions {
-    mask: Option<Tensor>,
-    causal_offset: Option<usize>,
-    scale: Option<f64>,
-    grouped_queries: bool,
-    dropout: Option<(f64, Rng)>,
-}
-
-impl AttentionOptions {
-    /// No mask, no dropout, and the scale `1 / sqrt(width)`.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// A mask that broadcasts to `[.., queries, keys]`: bools, where true is visible, or floats that are added to the
-    /// scores. It combines with a causal mask.
-    pub fn with_mask(self, mask: &Tensor) -> Self {
-        Self { mask: Some(mask.clone()), ..self }
-    }
-
-    /// Whether query `i` sees only the keys `0..=i`, as with PyTorch's `is_causal`.
-    pub fn with_causal(self, causal: bool) -> Self {
-        Self { causal_offset: causal.then_some(0), ..self }
-    }
-
-    /// Query `i` sees only the keys `0..=i + offset`: the queries follow `offset` cached positions.
-    pub fn with_causal_offset(self, offset: usize) -> Self {
-        Self { causal_offset: Some(offset), ..self }
-    }
-
-    /// What the products of queries and keys are multiplied by.
-    pub fn with_scale(self, scale: f64) -> Self {
-        Self { scale: Some(scale), ..self }
-    }
-
-    /// Whether keys and values may have fewer heads, each shared by a run of query heads: PyTorch's `enable_gqa`.
-    pub fn with_grouped_queries(self, grouped_queries: bool) -> Self {
-        Self { grouped_queries, ..self }
-    }
-
-    /// Drops each attention weight with probability `p`, drawn from `rng`.
-    pub fn with_dropout(self, p: f64, rng: Rng) -> Self {
-        Self { dropout: (p != 0.0).then_some((p, rng)), ..self }
-    }
-}
+use crate::{DType, Device, Shape, Tensor};
 
 impl Tensor {
     /// `softmax(scale * self @ key^T + mask) @ value`, for queries `[.., queries, width]`, keys `[.., keys, width]` and
     /// values `[.., keys, value_width]`. The leading dimensions broadcast. A query that sees no key gives zeros.
     ///
-    /// The scores are not stored, unless there is dropout or the mask is tracked.
+    /// A device with a kernel for it stores no scores, in either pass. A tracked mask gets a gradient.
     #[doc = example!(
         "let (q, v) = (Tensor::zeros([2, 4], DType::F32, &cpu)?, Tensor::new([[2.0f32], [4.0]], &cpu)?);",
         "let y = q.scaled_dot_product_attention(&q, &v, AttentionOptions::new().with_causal(true))?;",
@@ -184,12 +141,19 @@ fn with_heads(tensor: Tensor, heads: usize) -> Result<Tensor> {
 }
 
 /// Checks the operands, and brings them to the four dimensions that the kernel and the composition work in.
-fn attend(query: &Tensor, key: &Tensor, value: &Tensor, options: AttentionOptions) -> Result<Tensor> {
+fn attend(query: &Tensor, key: &Tensor, value: &Tensor, mut options: AttentionOptions) -> Result<Tensor> {
     let (query, key, value) = (lowered(query)?, lowered(key)?, lowered(value)?);
     query.check_float()?;
     query.check_same_kind(&key)?;
     query.check_same_kind(&value)?;
     let (q, k, v) = (Sizes::of(&query)?, Sizes::of(&key)?, Sizes::of(&value)?);
+    let rank = query.rank().max(key.rank()).max(value.rank());
+    if rank == 3 && options.varies_by_row() {
+        // The first dimension would count as heads, but it holds the rows.
+        let one_head = |x: &Tensor| if x.rank() >= 3 { x.unsqueeze(-3) } else { Ok(x.clone()) };
+        options.mask = options.mask.as_ref().map(one_head).transpose()?;
+        return attend(&one_head(&query)?, &one_head(&key)?, &one_head(&value)?, options)?.squeeze(1);
+    }
     ensure!(q.width == k.width, Shape, "queries have width {}, but keys {}", q.width, k.width);
     ensure!(k.rows == v.rows, Shape, "there are {} keys, but {} values", k.rows, v.rows);
     let batch = Shape::from(q.batch).broadcast(k.batch)?.broadcast(v.batch)?;
@@ -199,20 +163,24 @@ fn attend(query: &Tensor, key: &Tensor, value: &Tensor, options: AttentionOption
         ensure!(own == heads || shared, Shape, "{own} key or value heads cannot serve {heads} query heads");
     }
 
-    let rank = query.rank().max(key.rank()).max(value.rank());
     let shape_with = |last: usize| -> Shape {
         batch.iter().copied().chain([heads, q.rows, last]).skip(usize::from(rank == 2)).collect()
     };
     let mask = options.mask.as_ref().map(|mask| {
-        let (mask, dtype) = (lowered(mask)?, query.dtype());
+        // Kernels read an `f32` mask as it is, and a cast would be as large as the scores.
+        let (mask, dtype) = (if mask.dtype() == DType::F32 { mask.clone() } else { lowered(mask)? }, query.dtype());
         query.check_same_device(&mask)?;
         let allowed = [DType::Bool, DType::F32, dtype].contains(&mask.dtype());
         ensure!(allowed, DType, "the mask must be bool or {dtype}, not {}", mask.dtype());
+        let mask = if (mask.dtype(), dtype) == (DType::F32, DType::F64) { mask.cast(dtype)? } else { mask };
         let scores = shape_with(k.rows);
         let fits = mask.layout().broadcast_to(&scores).is_ok();
         ensure!(fits, Shape, "the mask's shape {} does not broadcast to the scores' {scores}", mask.shape());
         let from_end = |dim: usize| mask.dims().iter().rev().nth(dim).copied().unwrap_or(1);
-        batched(&mask, &batch, [from_end(2), from_end(1), from_end(0)])
+        let last = [from_end(2), from_end(1), from_end(0)];
+        // A bias that all rows share keeps its size, and so does its gradient.
+        let is_shared = mask.dims().iter().rev().skip(3).all(|&size| size == 1);
+        if is_shared { mask.reshaped(&[1, last[0], last[1], last[2]]) } else { batched(&mask, &batch, last) }
     });
 
     let key_heads = if k.heads == v.heads { k.heads } else { heads };
@@ -221,11 +189,6 @@ fn attend(query: &Tensor, key: &Tensor, value: &Tensor, options: AttentionOption
         key: with_heads(batched(&key, &batch, [k.heads, k.rows, k.width])?, key_heads)?,
         value: with_heads(batched(&value, &batch, [v.heads, v.rows, v.width])?, key_heads)?,
     };
-    let scoring = Scoring {
-        mask: mask.transpose()?,
-        causal_offset: options.causal_offset.filter(|&offset| offset < k.rows.saturating_sub(1)),
-        scale: options.scale.unwrap_or(1.0 / (q.width.max(1) as f64).sqrt()),
-    };
-    let fused = if options.dropout.is_none() { scoring.fused(&operands)? } else { None };
-    fused.map_or_else(|| scoring.composed(&operands, options.dropout), Ok)?.reshaped(&shape_with(v.width))
+    let mask = mask.transpose()?;
+    options.scoring(&operands.query, k.rows, &batch, mask)?.attend(operands)?.reshaped(&shape_with(v.width))
 }

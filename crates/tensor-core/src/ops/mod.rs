@@ -40,7 +40,7 @@ mod unary;
 mod view;
 mod window;
 
-pub use attention::AttentionOptions;
+pub use attention::{AppendOnly, AttentionOptions, record_linear, stand_in};
 pub use compare::Tolerance;
 pub use conv::ConvOptions;
 pub(crate) use create::host_vec;
@@ -51,7 +51,7 @@ pub use index_write::{Clip, Indices};
 pub use interpolate::InterpolateMode;
 pub use pad::PadMode;
 pub use pool::PoolOptions;
-pub use rotary::RotaryOptions;
+pub use rotary::{RotaryOptions, RotaryTable};
 pub use select::Bounds;
 pub use softmax::class_losses;
 pub use sort::QuantileMethod;

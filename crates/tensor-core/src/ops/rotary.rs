@@ -1,5 +1,11 @@
 //! Rotary position embedding.
 
+mod table;
+
+use std::sync::Arc;
+
+pub use table::RotaryTable;
+
 use super::create::host_vec;
 use crate::autograd::{Retention, record};
 use crate::call::op;
@@ -43,32 +49,39 @@ impl RotaryOptions {
         Self { interleaved, ..self }
     }
 
-    /// `[3, positions, pairs]`: minus the sine, the cosine and the sine of each angle times `direction`.
-    ///
-    /// It is made in `f64`, since an `f32` angle at position 10,000 has only three decimals left.
-    fn table(self, positions: usize, pairs: usize, direction: f64, dtype: DType, device: &Device) -> Result<Tensor> {
-        let plane = positions * pairs;
-        let mut table = host_vec::<f64>(3 * plane)?;
-        table.resize(3 * plane, 0.0);
+    fn check_base(self) -> Result<()> {
+        let base = self.base;
+        ensure!(base > 0.0 && base.is_finite(), InvalidArgument, "the base must be positive and finite, not {base}");
+        Ok(())
+    }
+
+    fn frequency(self, pair: usize, pairs: usize) -> f64 {
+        self.base.powf(-(pair as f64) / pairs as f64)
+    }
+
+    /// They are made in `f64`, since an `f32` angle at position 10,000 has only three decimals left.
+    fn sines(self, positions: usize, pairs: usize, dtype: DType, device: &Device) -> Result<Tensor> {
+        let mut table = host_vec::<f64>(positions * 3 * pairs)?;
+        table.resize(positions * 3 * pairs, 0.0);
         for pair in 0..pairs {
-            let frequency = direction * self.base.powf(-(pair as f64) / pairs as f64);
+            let frequency = self.frequency(pair, pairs);
             let ((step_sin, step_cos), (mut sin, mut cos)) =
                 (frequency.sin_cos(), (frequency * self.offset as f64).sin_cos());
-            for at in (pair..plane).step_by(pairs) {
-                (table[at], table[plane + at], table[2 * plane + at]) = (-sin, cos, sin);
+            for row in table.chunks_mut(3 * pairs) {
+                (row[pair], row[pairs + pair], row[2 * pairs + pair]) = (-sin, cos, sin);
                 (sin, cos) = (sin * step_cos + cos * step_sin, cos * step_cos - sin * step_sin);
             }
         }
         if dtype == DType::F64 {
-            return Tensor::from_vec(table, [3, positions, pairs], device);
+            return Tensor::from_vec(table, [positions, 3, pairs], device);
         }
-        Tensor::from_vec(table.into_iter().map(|entry| entry as f32).collect(), [3, positions, pairs], device)
+        Tensor::from_vec(table.into_iter().map(|entry| entry as f32).collect(), [positions, 3, pairs], device)
     }
 }
 
 impl Tensor {
     /// Rotary position embedding of `[.., positions, width]`: turns each pair of features by an angle in proportion to
-    /// the position.
+    /// the position. Each call uploads its angles, which [`rotary_at`](Tensor::rotary_at) does not.
     #[doc = example!(
         "let x = Tensor::new([[1.0f32, 0.0]], &cpu)?;",
         "let turned = x.rotary(RotaryOptions::new().with_offset(2))?.to_vec::<f32>()?;",
@@ -79,33 +92,32 @@ impl Tensor {
     pub fn rotary(&self, options: RotaryOptions) -> Result<Tensor> {
         op("rotary", self, || {
             self.check_float()?;
-            let base = options.base;
-            ensure!(
-                base > 0.0 && base.is_finite(),
-                InvalidArgument,
-                "the base must be positive and finite, not {base}"
-            );
-            self.rotated(options, 1.0)
+            options.check_base()?;
+            let [.., positions, width] = *self.dims() else { bail!(Shape, "expected shape [.., positions, width]") };
+            ensure!(width % 2 == 0, Shape, "the width must be even, not {width}");
+            if self.numel() == 0 {
+                return Ok(self.unchanged());
+            }
+            let (dtype, device) = (self.dtype(), self.device().clone());
+            self.turned(Arc::new(move || options.sines(positions, width / 2, dtype, &device)), options.interleaved)
         })
     }
 
-    fn rotated(&self, options: RotaryOptions, direction: f64) -> Result<Tensor> {
-        let [.., positions, width] = *self.dims() else { bail!(Shape, "expected shape [.., positions, width]") };
-        ensure!(width % 2 == 0, Shape, "the width must be even, not {width}");
-        if self.numel() == 0 {
-            return Ok(self.unchanged());
-        }
-        let pairs = width / 2;
-        let (sizes, member) = if options.interleaved { ([pairs, 2], -1) } else { ([2, pairs], -2) };
-        let (paired, table) = (
-            self.detach().unflatten(-1, sizes)?,
-            options.table(positions, pairs, direction, self.dtype(), self.device())?,
-        );
+    fn turned(&self, make_sines: MakeSines, interleaved: bool) -> Result<Tensor> {
+        let (sines, pairs) = (make_sines()?, self.size(-1)? / 2);
+        let (sizes, member) = if interleaved { ([pairs, 2], -1) } else { ([2, pairs], -2) };
+        let paired = self.detach().unflatten(-1, sizes)?;
         // (a, b) becomes a * (cos, sin) + b * (-sin, cos): one map, with each member broadcast over its pair.
         let (a, b) = (paired.narrow(member, 0, 1)?, paired.narrow(member, 1, 1)?);
-        let (of_a, of_b) = (table.narrow(0, 1, 2)?.movedim(0, member)?, table.narrow(0, 0, 2)?.movedim(0, member)?);
+        let (of_a, of_b) = (sines.narrow(-2, 1, 2)?.movedim(-2, member)?, sines.narrow(-2, 0, 2)?.movedim(-2, member)?);
         let turned = pointwise([&a, &b, &of_a, &of_b], self.dtype(), |[a, b, of_a, of_b]| a * of_a + b * of_b)?;
-        let output = turned.reshaped(self.dims())?;
-        Ok(record(output, self, Retention::Keep, move |step| step.grad.rotated(options, -direction)))
+        Ok(record(turned.reshaped(self.dims())?, self, Retention::Keep, move |step| {
+            let forwards = make_sines.clone();
+            step.grad.turned(Arc::new(move || forwards()?.flip(-2)), interleaved)
+        }))
     }
 }
+
+/// Gives `[.., positions, 3, pairs]`: minus the sine, the cosine and the sine of each angle. The backward pass makes them
+/// again rather than keep them, and reverses the three to turn the other way.
+type MakeSines = Arc<dyn Fn() -> Result<Tensor> + Send + Sync>;

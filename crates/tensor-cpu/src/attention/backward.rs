@@ -7,6 +7,7 @@ use std::ops::Range;
 use tensor_core::Result;
 use tensor_core::backend::{AttentionGradients, View};
 
+use super::dropout::Dropout;
 use super::forward::Forward;
 use super::heads::{Heads, Outputs, matrix};
 use super::scores::{Block, KEYS, QUERIES, STRIDE, Scores};
@@ -82,6 +83,7 @@ impl<T: Float> Pass<'_, T> {
         let (mut scores, mut slopes, mut query_sums) =
             (Scores::new(heads)?, cpu.scratch(KEYS * STRIDE)?, cpu.scratch(width * STRIDE)?);
         let (mut keys, mut values) = (cpu.scratch(heads.widening_room(KEYS))?, cpu.scratch(heads.widening_room(KEYS))?);
+        let mut dropout = Dropout::new(heads)?;
         let room = |shape| cpu.scratch(Panels::<T::Real>::packed_length(isa, shape));
         let mut buffers = (room([QUERIES, width])?, room([QUERIES, value_width])?, room([value_width, QUERIES])?);
 
@@ -93,22 +95,32 @@ impl<T: Float> Pass<'_, T> {
             let query_rows = Panels::pack(isa, heads.query(head).rows(queries.clone()), &mut buffers.0);
             let grad_rows = Panels::pack(isa, grad, &mut buffers.1);
             let grad_columns = Panels::pack(isa, grad.transposed(), &mut buffers.2);
+            let mut sees_nothing = true;
             for block in scores.select(head, queries.clone()) {
                 let (rows, first) = (block.keys.len(), block.columns.start);
                 let keys = widened(isa, heads.key(head).rows(block.keys.clone()), &mut keys);
                 let values = widened(isa, heads.value(head).rows(block.keys.clone()), &mut values);
                 scores.compute(&block, keys);
                 multiply(isa, values, block.panels(isa, grad_columns), block.of_mut(&mut slopes, rows), Update::ASSIGN);
+                let kept = dropout.as_mut().map(|dropout| dropout.factors(head, queries.clone(), &block));
+                kept.iter().for_each(|kept| block.multiply_each(isa, &mut slopes, kept));
                 statistics.differentiate(isa, &block, &mut scores.values, &mut slopes);
+                kept.iter().for_each(|kept| block.multiply_each(isa, &mut scores.values, kept));
+                if heads.attention.soft_cap.is_some() {
+                    block.multiply_each(isa, &mut slopes, &scores.cap_slopes);
+                }
 
                 let (weights, slopes) = (block.of(&scores.values, rows), block.of(&slopes, rows));
                 let real = 0..queries.len() - first;
                 let (to_values, to_keys) = (value_sums.rows(block.keys.clone()), key_sums.rows(block.keys.clone()));
                 multiply(isa, weights.columns(real.clone()), grad_rows.rows_from(first), to_values, Update::ADD);
                 multiply(isa, slopes.columns(real), query_rows.rows_from(first), to_keys, scaled.for_part(false));
-                let (to_queries, update) =
-                    (block.of_mut(&mut query_sums, width), scaled.for_part(block.keys.start == 0));
+                let (to_queries, update) = (block.of_mut(&mut query_sums, width), scaled.for_part(block.is_first));
                 multiply(isa, keys.transposed(), Panels::in_place(isa, slopes), to_queries, update);
+                sees_nothing = false;
+            }
+            if sees_nothing {
+                query_sums.fill(Real::ZERO);
             }
             // SAFETY: no other share has these queries of this head.
             let target = unsafe { self.query.rows(head, queries.clone()) };

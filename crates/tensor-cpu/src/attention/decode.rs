@@ -5,14 +5,20 @@
 use tensor_core::Result;
 
 use super::heads::{Heads, Mask, Outputs};
+use super::soft_cap;
 use crate::gemm::{Matrix, add_rows, convert, dot_rows, piece, widened};
 use crate::math::exp_nonpositive;
 use crate::simd::{Float, Isa, MAX_LANES, Real, Vector, dispatch};
 
-pub(super) const MAX_QUERIES: usize = 4;
+const MAX_QUERIES: usize = 4;
+
+/// A whole sequence, however short, goes in blocks: that is where it would go if it were padded to a longer one's length.
+pub(super) fn suits<T>(heads: &Heads<'_, T>) -> bool {
+    heads.queries <= MAX_QUERIES && heads.keys != heads.queries && heads.attention.dropout.is_none()
+}
 
 pub(super) fn run<T: Float>(heads: &Heads<'_, T>, output: &Outputs<'_, T>) -> Result<()> {
-    let (&Heads { cpu, width, value_width, .. }, isa, scale) = (heads, heads.cpu.isa, heads.scale());
+    let (&Heads { cpu, width, value_width, .. }, isa, scale) = (heads, heads.cpu.isa, heads.product_scale());
     let (count, per_task) = (heads.count * heads.queries, heads.per_task(1));
     cpu.threads.try_for_each(count.div_ceil(per_task), |task| {
         let mut scratch = cpu.scratch::<T::Real>(width + value_width + heads.keys + MAX_LANES)?;
@@ -20,29 +26,38 @@ pub(super) fn run<T: Float>(heads: &Heads<'_, T>, output: &Outputs<'_, T>) -> Re
         let (buffer, row) = scratch.split_at_mut(width);
         for index in piece(count, per_task, task) {
             let (head, query) = (index / heads.queries, index % heads.queries);
-            let (keys, vector) = (heads.horizon(query), widened(isa, heads.query(head).rows(query..query + 1), buffer));
-            let scores = &mut row[..keys];
-            dot_rows(isa, heads.key(head).rows(0..keys), vector.row(0), scores);
-            scores.iter_mut().for_each(|score| *score *= scale);
-            match heads.mask(head) {
-                None => {}
-                Some(Mask::Added(mask)) => (0..keys).for_each(|key| scores[key] += mask.at(query, key).widen()),
-                Some(Mask::Visible(mask)) => {
-                    (0..keys).filter(|&key| mask.at(query, key) == 0).for_each(|key| scores[key] = Real::NEG_INFINITY);
-                }
-            }
-            row[keys..][..MAX_LANES].fill(Real::NEG_INFINITY);
-            let total = exponentiate(isa, &mut row[..keys.next_multiple_of(MAX_LANES)]);
+            let keys = heads.sight(head).keys(query);
             sums.fill(Real::ZERO);
-            if total != Real::ZERO {
-                add_rows(isa, heads.value(head).rows(0..keys), &row[..keys], sums);
-                sums.iter_mut().for_each(|sum| *sum = *sum / total);
+            if !keys.is_empty() {
+                let (scores, vector) =
+                    (&mut row[..keys.len()], widened(isa, heads.query(head).rows(query..query + 1), buffer));
+                dot_rows(isa, heads.key(head).rows(keys.clone()), vector.row(0), scores);
+                scores.iter_mut().for_each(|score| *score *= scale);
+                heads.attention.soft_cap.into_iter().for_each(|cap| soft_cap::apply(isa, cap, scores, &mut []));
+                heads.mask(head).into_iter().for_each(|mask| add_mask(mask, query, keys.start, scores));
+                row[keys.len()..][..MAX_LANES].fill(Real::NEG_INFINITY);
+                let total = exponentiate(isa, &mut row[..keys.len().next_multiple_of(MAX_LANES)]);
+                if total != Real::ZERO {
+                    add_rows(isa, heads.value(head).rows(keys.clone()), &row[..keys.len()], sums);
+                    sums.iter_mut().for_each(|sum| *sum = *sum / total);
+                }
             }
             // SAFETY: no other task has this query of this head.
             convert(isa, Matrix::row_major(sums, [1, value_width], 0), unsafe { output.rows(head, query..query + 1) });
         }
         Ok(())
     })
+}
+
+fn add_mask<T: Float>(mask: Mask<'_, T>, query: usize, first_key: usize, scores: &mut [T::Real]) {
+    let scores = scores.iter_mut().zip(first_key..);
+    match mask {
+        Mask::Added(mask) => scores.for_each(|(score, key)| *score += mask.at(query, key).widen()),
+        Mask::Wide(mask) => scores.for_each(|(score, key)| *score += mask.at(query, key)),
+        Mask::Visible(mask) => {
+            scores.filter(|&(_, key)| mask.at(query, key) == 0).for_each(|(score, _)| *score = Real::NEG_INFINITY);
+        }
+    }
 }
 
 /// Turns whole vectors of scores into `exp(score - largest)`, and returns their sum: 0 if all are -inf.

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use tensor_core::Result;
 
+use super::dropout::Dropout;
 use super::heads::{Heads, Outputs};
 use super::scores::{Block, KEYS, QUERIES, STRIDE, Scores};
 use crate::gemm::{Matrix, Panels, Update, convert, multiply, piece, widened};
@@ -44,6 +45,7 @@ pub(super) fn run<T: Float>(
 pub(super) struct Forward<'a, T: Float> {
     heads: &'a Heads<'a, T>,
     scores: Scores<'a, T>,
+    dropout: Option<Dropout<'a, T>>,
     /// Room for a block of the keys or of the values, if they must be widened.
     widened_rows: Pooled<T::Real>,
     /// The output, transposed.
@@ -56,6 +58,7 @@ impl<'a, T: Float> Forward<'a, T> {
         Ok(Forward {
             heads,
             scores: Scores::new(heads)?,
+            dropout: Dropout::new(heads)?,
             widened_rows,
             sums: heads.cpu.scratch(heads.value_width * STRIDE)?,
         })
@@ -63,12 +66,15 @@ impl<'a, T: Float> Forward<'a, T> {
 
     /// The unrounded output for these queries, and its statistics.
     pub fn attend(&mut self, head: usize, queries: Range<usize>) -> (Matrix<'_, T::Real>, Softmax<T::Real>) {
-        let Forward { heads, scores, widened_rows, sums } = self;
+        let Forward { heads, scores, dropout, widened_rows, sums } = self;
         let (isa, width, mut softmax) = (heads.cpu.isa, heads.value_width, Softmax::new());
         for block in scores.select(head, queries.clone()) {
-            let first = block.keys.start == 0;
+            let first = block.is_first;
             scores.compute(&block, widened(isa, heads.key(head).rows(block.keys.clone()), widened_rows));
             softmax.absorb(isa, &block, &mut scores.values, if first { &mut [] } else { sums });
+            if let Some(dropout) = dropout {
+                block.multiply_each(isa, &mut scores.values, dropout.factors(head, queries.clone(), &block));
+            }
             let weights = Panels::in_place(isa, block.of(&scores.values, block.keys.len()));
             let values = widened(isa, heads.value(head).rows(block.keys.clone()), widened_rows).transposed();
             multiply(isa, values, weights, block.of_mut(sums, width), Update::ASSIGN.for_part(first));

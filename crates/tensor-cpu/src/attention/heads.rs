@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use tensor_core::DType;
-use tensor_core::backend::{Attention, Layout, View, ViewMut};
+use tensor_core::backend::{Attention, Band, Layout, View, ViewMut};
 
 use crate::Cpu;
 use crate::gemm::{Matrix, MatrixMut, TASK_WORK, last_two};
-use crate::memory::elements_mut;
+use crate::memory::{elements, elements_mut};
 use crate::simd::{Float, Real};
 use crate::threads::Disjoint;
 
@@ -29,9 +29,25 @@ pub(super) struct Heads<'a, T> {
 }
 
 /// The mask of one head, as `[queries, keys]`.
-pub(super) enum Mask<'a, T> {
+pub(super) enum Mask<'a, T: Float> {
     Visible(Matrix<'a, u8>),
     Added(Matrix<'a, T>),
+    /// Added, and wider than the halves that it masks.
+    Wide(Matrix<'a, T::Real>),
+}
+
+/// The keys that the queries of one head may see, before the mask.
+#[derive(Clone, Copy)]
+pub(super) struct Sight {
+    pub band: Band,
+    length: usize,
+}
+
+impl Sight {
+    pub fn keys(&self, query: usize) -> Range<usize> {
+        let key = |ahead: i64| (query as i64 + ahead).clamp(0, self.length as i64) as usize;
+        key(self.band.lowest)..key(self.band.highest + 1)
+    }
 }
 
 impl<'a, T: Float> Heads<'a, T> {
@@ -44,6 +60,11 @@ impl<'a, T: Float> Heads<'a, T> {
 
     pub fn scale(&self) -> T::Real {
         Real::from_f64(self.attention.scale)
+    }
+
+    /// The factor on a product: the scale, and under a soft cap what makes it the argument of `tanh`.
+    pub fn product_scale(&self) -> T::Real {
+        Real::from_f64(self.attention.scale / self.attention.soft_cap.unwrap_or(1.0))
     }
 
     pub fn query(&self, head: usize) -> Matrix<'a, T> {
@@ -61,16 +82,19 @@ impl<'a, T: Float> Heads<'a, T> {
 
     pub fn mask(&self, head: usize) -> Option<Mask<'a, T>> {
         let mask = self.attention.mask?;
-        Some(if mask.dtype == DType::Bool {
-            Mask::Visible(matrix(mask, head))
-        } else {
-            Mask::Added(matrix(mask, head))
+        Some(match mask.dtype {
+            DType::Bool => Mask::Visible(matrix(mask, head)),
+            dtype if dtype == self.attention.query.dtype => Mask::Added(matrix(mask, head)),
+            _ => Mask::Wide(matrix(mask, head)),
         })
     }
 
-    /// How many keys causality lets a query see.
-    pub fn horizon(&self, query: usize) -> usize {
-        self.attention.causal_offset.map_or(self.keys, |offset| offset.saturating_add(query + 1).min(self.keys))
+    pub fn sight(&self, head: usize) -> Sight {
+        let Attention { query, band, shifts, key_lengths, .. } = self.attention;
+        let row = head / query.dims()[1];
+        let of_row = |numbers: View<'_>| elements::<i64>(&numbers)[row * numbers.layout.strides()[0]];
+        let length = key_lengths.map_or(self.keys, |lengths| of_row(lengths).clamp(0, self.keys as i64) as usize);
+        Sight { band: band.shifted(shifts.map_or(0, of_row)), length }
     }
 
     /// The elements that so many rows of the keys or of the values take, if they must be widened.

@@ -2,9 +2,11 @@
 
 mod backward;
 mod decode;
+mod dropout;
 mod forward;
 mod heads;
 mod scores;
+mod soft_cap;
 #[cfg(test)]
 mod tests;
 
@@ -31,7 +33,7 @@ pub(crate) fn forward(
     ) -> Result<()> {
         let (heads, output) = (Heads::<T>::new(cpu, attention), Outputs::new(&mut output));
         // The backward pass computes the scores again in blocks, and must meet the same bits.
-        if heads.queries <= decode::MAX_QUERIES && statistics.is_none() {
+        if decode::suits(&heads) && statistics.is_none() {
             decode::run(&heads, &output)
         } else {
             forward::run(&heads, &output, statistics.as_mut().map(Outputs::new).as_ref())

@@ -8,6 +8,7 @@ use std::ops::Range;
 use tensor_core::Result;
 
 use super::heads::{Heads, Mask};
+use super::soft_cap;
 use crate::gemm::{Matrix, MatrixMut, Panels, Tile, Update, copied, even_step, multiply, pieces};
 use crate::memory::Pooled;
 use crate::simd::{Float, Isa, Real, Simd, Vector, dispatch};
@@ -24,6 +25,8 @@ const DIAGONAL_KEYS: usize = 32;
 pub(super) struct Block {
     pub keys: Range<usize>,
     pub columns: Range<usize>,
+    /// Whether it starts the sums of its queries. It then has all the columns.
+    pub is_first: bool,
 }
 
 impl Block {
@@ -34,6 +37,22 @@ impl Block {
 
     pub fn of_mut<'a, R: Real>(&self, data: &'a mut [R], rows: usize) -> MatrixMut<'a, R> {
         MatrixMut::row_major(&mut data[self.columns.start..], [rows, self.columns.len()], STRIDE)
+    }
+
+    /// The rows of `data` that this block has, in its columns.
+    pub fn rows<'a, R>(&self, data: &'a [R]) -> impl Iterator<Item = &'a [R]> {
+        data.chunks(STRIDE).take(self.keys.len()).map(|row| &row[self.columns.clone()])
+    }
+
+    pub fn rows_mut<'a, R>(&self, data: &'a mut [R]) -> impl Iterator<Item = &'a mut [R]> {
+        data.chunks_mut(STRIDE).take(self.keys.len()).map(|row| &mut row[self.columns.clone()])
+    }
+
+    /// Multiplies this block of `data` by that of `factors`.
+    pub fn multiply_each<R: Real>(&self, isa: Isa, data: &mut [R], factors: &[R]) {
+        dispatch!(isa, S => for (row, factors) in self.rows_mut(data).zip(self.rows(factors)) {
+            row.iter_mut().zip(factors).for_each(|(value, &factor)| *value *= factor);
+        });
     }
 
     /// This block's columns of something that has one for each query.
@@ -51,6 +70,8 @@ pub(super) struct Scores<'a, T: Float> {
     mask: Pooled<T::Real>,
     /// The block that was computed last.
     pub values: Pooled<T::Real>,
+    /// Under a soft cap, its derivative at each score.
+    pub cap_slopes: Pooled<T::Real>,
 }
 
 impl<'a, T: Float> Scores<'a, T> {
@@ -59,25 +80,28 @@ impl<'a, T: Float> Scores<'a, T> {
         let mut mask = cpu.scratch(if heads.attention.mask.is_some() { 2 * KEYS * STRIDE } else { 0 })?;
         mask.fill(Real::ZERO);
         let (packed_queries, values) = (cpu.scratch(heads.width * QUERIES)?, cpu.scratch(KEYS * STRIDE)?);
-        Ok(Scores { heads, head: 0, queries: 0..0, packed_queries, mask, values })
+        let cap_slopes = cpu.scratch(if heads.attention.soft_cap.is_some() { KEYS * STRIDE } else { 0 })?;
+        Ok(Scores { heads, head: 0, queries: 0..0, packed_queries, mask, values, cap_slopes })
     }
 
-    /// Turns to these queries, and returns the blocks that they see some of. The first has all the columns.
+    /// Turns to these queries, and returns the blocks that they see some of. They depend on this row alone.
     pub fn select(&mut self, head: usize, queries: Range<usize>) -> impl Iterator<Item = Block> + use<'a, T> {
         let (heads, tile) = (self.heads, Tile::of::<T::Real>(self.heads.cpu.isa));
         Panels::pack(heads.cpu.isa, heads.query(head).rows(queries.clone()).transposed(), &mut self.packed_queries);
-        let (seen_by_all, end) = (heads.horizon(queries.start), heads.horizon(queries.end - 1));
-        let diagonal = if seen_by_all == end { end } else { seen_by_all - 1 };
+        let (sight, first_query) = (heads.sight(head), queries.start as i64);
+        let (Range { start, end: first_end }, end) = (sight.keys(queries.start), sight.keys(queries.end - 1).end);
+        let diagonal = if first_end == end { end } else { first_end.saturating_sub(1).max(start) };
         let columns = queries.len().next_multiple_of(tile.lanes);
         (self.head, self.queries) = (head, queries.clone());
         let is_hidden = move |keys: &Range<usize>| match heads.mask(head) {
-            Some(Mask::Visible(mask)) => keys.start > 0 && is_all_false(mask.block(queries.clone(), keys.clone())),
+            Some(Mask::Visible(mask)) => is_all_false(mask.block(queries.clone(), keys.clone())),
             _ => false,
         };
-        let before = pieces(0..diagonal, even_step(diagonal.max(1), KEYS, Tile::ROWS));
-        before.chain(pieces(diagonal..end, DIAGONAL_KEYS)).filter(move |keys| !is_hidden(keys)).map(move |keys| Block {
-            columns: keys.start.saturating_sub(diagonal) / tile.columns * tile.columns..columns,
-            keys,
+        let before = pieces(start..diagonal, even_step((diagonal - start).max(1), KEYS, Tile::ROWS));
+        let seen = before.chain(pieces(diagonal..end, DIAGONAL_KEYS)).filter(move |keys| !is_hidden(keys));
+        seen.enumerate().map(move |(index, keys)| {
+            let blind = if index == 0 { 0 } else { column(keys.start, first_query + sight.band.highest) };
+            Block { columns: blind / tile.columns * tile.columns..columns, keys, is_first: index == 0 }
         })
     }
 
@@ -90,12 +114,20 @@ impl<'a, T: Float> Scores<'a, T> {
             keys,
             queries,
             block.of_mut(&mut self.values, rows),
-            Update { alpha: heads.scale(), ..Update::ASSIGN },
+            Update { alpha: heads.product_scale(), ..Update::ASSIGN },
         );
+        if let Some(cap) = heads.attention.soft_cap {
+            for (scores, slopes) in block.rows_mut(&mut self.values).zip(block.rows_mut(&mut self.cap_slopes)) {
+                soft_cap::apply(isa, cap, scores, slopes);
+            }
+        }
         if let Some(mask) = heads.mask(self.head) {
             let (addends, untransposed) = self.mask.split_at_mut(KEYS * STRIDE);
             match mask {
                 Mask::Added(mask) => {
+                    copied(isa, mask.block(self.queries.clone(), block.keys.clone()).transposed(), addends, STRIDE);
+                }
+                Mask::Wide(mask) => {
                     copied(isa, mask.block(self.queries.clone(), block.keys.clone()).transposed(), addends, STRIDE);
                 }
                 Mask::Visible(mask) => {
@@ -105,11 +137,22 @@ impl<'a, T: Float> Scores<'a, T> {
             }
             add_mask(isa, block, addends, matches!(mask, Mask::Visible(_)), &mut self.values);
         }
-        let seen_by_all = heads.horizon(self.queries.start);
-        if block.keys.end > seen_by_all {
-            hide_future(isa, block, seen_by_all, &mut self.values);
+        let (sight, first_query) = (heads.sight(self.head), self.queries.start as i64);
+        if block.keys.end > sight.keys(self.queries.start).end {
+            hide_future(isa, block, first_query + sight.band.highest, &mut self.values);
+        }
+        if block.keys.start < sight.keys(self.queries.end - 1).start {
+            for (key, row) in block.keys.clone().zip(self.values.chunks_mut(STRIDE)) {
+                row[column(key + 1, first_query + sight.band.lowest)..QUERIES].fill(Real::NEG_INFINITY);
+            }
         }
     }
+}
+
+/// The column where `key` meets a diagonal that passes through the key `origin` in column 0, or the nearest edge.
+#[inline(always)]
+fn column(key: usize, origin: i64) -> usize {
+    (key as i64 - origin).clamp(0, QUERIES as i64) as usize
 }
 
 fn is_all_false(mask: Matrix<'_, u8>) -> bool {
@@ -149,12 +192,12 @@ fn add_mask<R: Real>(isa: Isa, block: &Block, addends: &[R], replace: bool, scor
     dispatch!(isa, S => kernel::<R::Vector<S>>(block, addends, replace, scores));
 }
 
-/// The first query sees `seen_by_all` keys, and each of the next one more.
-fn hide_future<R: Real>(isa: Isa, block: &Block, seen_by_all: usize, scores: &mut [R]) {
+/// The first query sees no key after `last_seen`, and each of the next one more.
+fn hide_future<R: Real>(isa: Isa, block: &Block, last_seen: i64, scores: &mut [R]) {
     #[inline(always)]
-    fn kernel<R: Real, S: Simd>(block: &Block, seen_by_all: usize, scores: &mut [R]) {
+    fn kernel<R: Real, S: Simd>(block: &Block, last_seen: i64, scores: &mut [R]) {
         for (key, row) in block.keys.clone().zip(scores.chunks_mut(STRIDE)) {
-            let blind = (key + 1).saturating_sub(seen_by_all);
+            let blind = column(key, last_seen);
             let (lanes, hidden) = (R::Vector::<S>::LANES, R::Vector::<S>::splat(R::NEG_INFINITY));
             let edge = blind - blind % lanes;
             for scores in row[block.columns.start.min(edge)..edge].chunks_exact_mut(lanes) {
@@ -165,5 +208,5 @@ fn hide_future<R: Real>(isa: Isa, block: &Block, seen_by_all: usize, scores: &mu
                 .store(scores);
         }
     }
-    dispatch!(isa, S => kernel::<R, S>(block, seen_by_all, scores));
+    dispatch!(isa, S => kernel::<R, S>(block, last_seen, scores));
 }

@@ -83,6 +83,15 @@ impl Plan {
         };
         let [batch, query_heads, queries, width] = Array::from(attention.query).shape();
         let [_, key_heads, keys, value_width] = Array::from(attention.value).shape();
+        let is_plain = attention.shifts.is_none()
+            && attention.key_lengths.is_none()
+            && attention.soft_cap.is_none()
+            && attention.dropout.is_none()
+            && attention.band.lowest <= -(queries as i64)
+            && attention.mask.is_none_or(|mask| [DType::Bool, dtype].contains(&mask.dtype));
+        if !is_plain {
+            return None;
+        }
         let padded = [64, 128].into_iter().find(|&padded| padded >= width.max(value_width))?;
         let arguments = AttentionArguments {
             query: heads(attention.query),
@@ -97,7 +106,7 @@ impl Plan {
             keys: keys as u32,
             width: width as u32,
             value_width: value_width as u32,
-            reach: attention.causal_offset.map_or(keys, |offset| offset.min(keys)) as u32,
+            reach: attention.band.highest.min(keys as i64) as u32,
             scale: attention.scale,
             ..Zeroable::zeroed()
         };

@@ -1,7 +1,7 @@
 //! Softmax, norms, pooling and attention, forward and backward.
 
 use tensor_core::backend::{
-    Attention, AttentionGradients, Backend, Layout, NormGradients, NormStatistics, RowNorm, View, ViewMut, Window,
+    Attention, AttentionGradients, Backend, Band, Layout, NormGradients, NormStatistics, RowNorm, View, ViewMut, Window,
 };
 use tensor_core::{DType, Device, Result};
 use tensor_cuda::Cuda;
@@ -161,8 +161,12 @@ fn attend(
             key: from[1],
             value: from[2],
             mask: from.get(5).copied(),
-            causal_offset,
+            band: causal_offset.map_or(Band::ALL, |offset| Band { highest: offset as i64, ..Band::ALL }),
+            shifts: None,
+            key_lengths: None,
             scale: 0.4,
+            soft_cap: None,
+            dropout: None,
         };
         let mut saved = backend.allocate(dims.numel() * statistics.size())?;
         done(backend.attention(

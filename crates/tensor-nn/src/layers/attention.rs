@@ -1,77 +1,17 @@
 //! Multi-head attention.
 
-use tensor_core::internal::{ensure, op};
-use tensor_core::{AttentionOptions, Result, RotaryOptions, Tensor};
+mod config;
+mod inputs;
+mod projections;
 
-use crate::module::optional;
-use crate::{Dropout, Fill, Init, KvCache, Layer, Linear, Module, Param};
+pub use config::AttentionConfig;
+pub use inputs::AttentionInputs;
+use projections::{HeadNorm, Projections};
+use tensor_core::internal::{bail, ensure, op};
+use tensor_core::{AttentionOptions, Result, RotaryTable, Tensor};
 
-/// The shape of a [`MultiHeadAttention`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct AttentionConfig {
-    pub(super) width: usize,
-    heads: usize,
-    kv_heads: usize,
-    pub(super) bias: bool,
-    causal: bool,
-    rotary: Option<RotaryOptions>,
-    dropout: f64,
-    separate: bool,
-}
-
-impl AttentionConfig {
-    /// PyTorch's `MultiheadAttention(width, heads, batch_first=True)`: with biases, and every query sees every key.
-    pub fn new(width: usize, heads: usize) -> Self {
-        AttentionConfig {
-            width,
-            heads,
-            kv_heads: heads,
-            bias: true,
-            causal: false,
-            rotary: None,
-            dropout: 0.0,
-            separate: false,
-        }
-    }
-
-    /// Grouped queries: this many key and value heads, each shared by a run of query heads.
-    pub fn with_kv_heads(self, kv_heads: usize) -> Self {
-        AttentionConfig { kv_heads, ..self }
-    }
-
-    /// Whether the projections have biases.
-    pub fn with_bias(self, bias: bool) -> Self {
-        AttentionConfig { bias, ..self }
-    }
-
-    /// Whether a position sees only itself and those before it.
-    pub fn with_causal(self, causal: bool) -> Self {
-        AttentionConfig { causal, ..self }
-    }
-
-    /// Turns queries and keys by their position, which the layer counts itself.
-    pub fn with_rotary(self, rotary: RotaryOptions) -> Self {
-        AttentionConfig { rotary: Some(rotary.with_offset(0)), ..self }
-    }
-
-    /// The probability of dropping each attention weight in training.
-    pub fn with_dropout(self, dropout: f64) -> Self {
-        AttentionConfig { dropout, ..self }
-    }
-
-    /// Whether the parameters are Hugging Face's `q_proj`, `k_proj`, `v_proj` and `o_proj`, rather than PyTorch's
-    /// `in_proj_weight`, `in_proj_bias` and `out_proj`.
-    pub fn with_separate_projections(self, separate: bool) -> Self {
-        AttentionConfig { separate, ..self }
-    }
-
-    /// Of queries, keys and values.
-    fn widths(&self) -> [usize; 3] {
-        let shared = self.width / self.heads * self.kv_heads;
-        [self.width, shared, shared]
-    }
-}
+use super::kv_cache::Lengths;
+use crate::{Dropout, Init, KvCache, Layer, Linear, Module, Param};
 
 /// Attention over `[batch, positions, width]`, with its projections. As a [`Layer`], it is self-attention.
 ///
@@ -90,64 +30,13 @@ impl AttentionConfig {
 pub struct MultiHeadAttention {
     #[module(flatten)]
     projections: Projections,
+    q_norm: Option<HeadNorm>,
+    k_norm: Option<HeadNorm>,
     dropout: Option<Dropout>,
     #[module(skip)]
+    rotary: Option<RotaryTable>,
+    #[module(skip)]
     config: AttentionConfig,
-}
-
-#[derive(Debug, Module)]
-enum Projections {
-    Packed { in_proj_weight: Param, in_proj_bias: Option<Param>, out_proj: Linear },
-    Separate { q_proj: Linear, k_proj: Linear, v_proj: Linear, o_proj: Linear },
-}
-
-impl Projections {
-    fn new(config: &AttentionConfig, init: &mut Init) -> Result<Projections> {
-        let (width, [_, shared, _]) = (config.width, config.widths());
-        if config.separate {
-            let mut linear = |outputs| Linear::with_optional_bias(width, outputs, config.bias, init);
-            let (q_proj, k_proj, v_proj, o_proj) = (linear(width)?, linear(shared)?, linear(shared)?, linear(width)?);
-            return Ok(Projections::Separate { q_proj, k_proj, v_proj, o_proj });
-        }
-        let packed = shared.saturating_mul(2).saturating_add(width);
-        let in_proj_weight = init.param([packed, width], Fill::XavierUniform(1.0))?;
-        let out_weight = init.param([width, width], Fill::for_fan_in(width))?;
-        let mut bias = |size: usize| config.bias.then(|| init.param(size, Fill::Constant(0.0))).transpose();
-        Ok(Projections::Packed {
-            in_proj_weight,
-            in_proj_bias: bias(packed)?,
-            out_proj: Linear::from_params(out_weight, bias(width)?)?,
-        })
-    }
-
-    /// Queries from `x`, and keys and values from `memory`, or else from `x` too.
-    #[track_caller]
-    fn inputs(&self, x: &Tensor, memory: Option<&Tensor>, widths: [usize; 3]) -> Result<Vec<Tensor>> {
-        match self {
-            Projections::Separate { q_proj, k_proj, v_proj, .. } => {
-                let memory = memory.unwrap_or(x);
-                Ok(vec![q_proj.forward(x)?, k_proj.forward(memory)?, v_proj.forward(memory)?])
-            }
-            Projections::Packed { in_proj_weight, in_proj_bias, .. } => {
-                let (weight, bias) = (in_proj_weight.tensor()?, optional(in_proj_bias.as_ref())?);
-                let Some(memory) = memory else {
-                    return x.linear(&weight, bias.as_ref())?.split_with_sizes(widths, -1);
-                };
-                let sizes = [widths[0], widths[1] + widths[2]];
-                let weights = weight.split_with_sizes(sizes, 0)?;
-                let biases = bias.map(|bias| bias.split_with_sizes(sizes, 0)).transpose()?.unwrap_or_default();
-                let mut inputs = memory.linear(&weights[1], biases.get(1))?.split_with_sizes(&widths[1..], -1)?;
-                inputs.insert(0, x.linear(&weights[0], biases.first())?);
-                Ok(inputs)
-            }
-        }
-    }
-
-    fn output(&self) -> &Linear {
-        match self {
-            Projections::Packed { out_proj: output, .. } | Projections::Separate { o_proj: output, .. } => output,
-        }
-    }
 }
 
 impl MultiHeadAttention {
@@ -155,65 +44,168 @@ impl MultiHeadAttention {
     #[track_caller]
     pub fn new(config: AttentionConfig, init: &mut Init) -> Result<MultiHeadAttention> {
         op("MultiHeadAttention::new", (), || {
-            let AttentionConfig { width, heads, kv_heads, .. } = config;
-            ensure!(
-                heads > 0 && width.is_multiple_of(heads),
-                InvalidArgument,
-                "{width} features do not form {heads} heads"
-            );
-            ensure!(heads.is_multiple_of(kv_heads), InvalidArgument, "{heads} heads cannot share {kv_heads} key heads");
-            let (projections, dropout) =
-                (Projections::new(&config, init)?, Dropout::unless_zero(config.dropout, init)?);
-            Ok(MultiHeadAttention { projections, dropout, config })
+            config.check()?;
+            Ok(MultiHeadAttention {
+                projections: Projections::new(&config, init)?,
+                dropout: Dropout::unless_zero(config.dropout, init)?,
+                q_norm: HeadNorm::new(&config, init)?,
+                k_norm: HeadNorm::new(&config, init)?,
+                rotary: config.rotary.map(|options| RotaryTable::new(config.head_size(), options)).transpose()?,
+                config,
+            })
         })
+    }
+
+    /// Turns queries and keys by this table, in place of the config's rotary options. Layers can share one.
+    #[must_use]
+    pub fn with_rotary_table(self, table: &RotaryTable) -> MultiHeadAttention {
+        MultiHeadAttention { rotary: Some(table.clone()), ..self }
+    }
+
+    /// The projection of the queries, if the projections are separate.
+    pub fn q_proj(&self) -> Option<&Linear> {
+        self.projections.separate().map(|[query, _, _]| query)
+    }
+
+    /// That of the keys.
+    pub fn k_proj(&self) -> Option<&Linear> {
+        self.projections.separate().map(|[_, key, _]| key)
+    }
+
+    /// That of the values.
+    pub fn v_proj(&self) -> Option<&Linear> {
+        self.projections.separate().map(|[_, _, value]| value)
+    }
+
+    /// The projection of the output, under either name.
+    #[doc(alias = "out_proj")]
+    pub fn o_proj(&self) -> &Linear {
+        self.projections.output()
+    }
+
+    /// The weights for queries, keys and values, one below the other, unless the projections are separate.
+    pub fn in_proj_weight(&self) -> Option<&Param> {
+        self.projections.packed().map(|(weight, _)| weight)
+    }
+
+    /// Their bias.
+    pub fn in_proj_bias(&self) -> Option<&Param> {
+        self.projections.packed()?.1
     }
 
     /// Self-attention. With a cache, `x` holds the positions that follow those in it, and is added to it.
     #[track_caller]
     pub fn forward_with(&self, x: &Tensor, mask: Option<&Tensor>, cache: Option<&mut KvCache>) -> Result<Tensor> {
-        let Some(cache) = cache else { return self.attend(x, None, mask, None) };
-        let past = cache.len();
-        self.attend(x, None, mask, Some(cache)).inspect_err(|_| cache.truncate(past))
+        self.forward_given(x, &AttentionInputs::masked(mask), cache)
+    }
+
+    /// The same, with padding or positions too. If it fails, the cache is as it was.
+    #[doc = example!(
+        "let attention = MultiHeadAttention::new(AttentionConfig::new(32, 4).with_causal(true), init)?;",
+        "let (prompts, mut cache) = (Tensor::ones([2, 5, 32], DType::F32, &cpu)?, KvCache::new());",
+        "attention.forward_given(&prompts, &AttentionInputs::new().with_counts(&[5, 2]), Some(&mut cache))?;",
+        "attention.forward_with(&Tensor::ones([2, 1, 32], DType::F32, &cpu)?, None, Some(&mut cache))?;",
+        "assert_eq!(cache.lengths(), [6, 3]);",
+    )]
+    #[track_caller]
+    pub fn forward_given(&self, x: &Tensor, inputs: &AttentionInputs, cache: Option<&mut KvCache>) -> Result<Tensor> {
+        let past = cache.as_deref().map(|cache| cache.row_lengths().clone()).unwrap_or_default();
+        let positions = op("MultiHeadAttention", x, || {
+            let looks_ahead = !self.config.causal && self.config.window.is_some();
+            ensure!(!looks_ahead || past.longest() == 0, InvalidArgument, "a two-sided window cannot follow a cache");
+            self.positions(x, inputs.positions.as_ref(), &past)
+        })?;
+        let [queries, keys, values] = self.projections.all(x, self.config.widths())?;
+        let queries = self.in_heads(&queries, self.config.heads, self.q_norm.as_ref(), positions.as_ref())?;
+        let keys = self.in_heads(&keys, self.config.kv_heads, self.k_norm.as_ref(), positions.as_ref())?;
+        let (values, counts) = (values.split_heads(self.config.kv_heads)?, inputs.counts.as_deref());
+        let Some(cache) = cache else {
+            let lengths = Lengths::of(&keys, counts)?;
+            return self.attend([&queries, &keys, &values], &past, &lengths, inputs);
+        };
+        let undo = cache.undo();
+        let (keys, values) = undo.cache.append_counted(&keys, &values, counts)?;
+        let output = self.attend([&queries, &keys, &values], &past, undo.cache.row_lengths(), inputs);
+        undo.unless_ok(output)
     }
 
     /// Cross-attention: `x` asks, and `memory`, which may have other positions, answers.
     #[track_caller]
     pub fn forward_cross(&self, x: &Tensor, memory: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
-        self.attend(x, Some(memory), mask, None)
+        self.forward_memory(x, &self.cache_memory(memory, None)?, &AttentionInputs::masked(mask))
     }
 
+    /// The keys and values of `memory`, made once for many calls of [`forward_memory`](Self::forward_memory). If it is
+    /// padded on the right, `counts` says how many positions each row has.
+    #[doc = example!(
+        "let attention = MultiHeadAttention::new(AttentionConfig::new(32, 4), init)?;",
+        "let memory = attention.cache_memory(&Tensor::ones([2, 9, 32], DType::F32, &cpu)?, Some(&[9, 4]))?;",
+        "let x = Tensor::ones([2, 1, 32], DType::F32, &cpu)?;",
+        "assert_eq!(attention.forward_memory(&x, &memory, &AttentionInputs::new())?.dims(), [2, 1, 32]);",
+    )]
+    #[track_caller]
+    pub fn cache_memory(&self, memory: &Tensor, counts: Option<&[usize]>) -> Result<KvCache> {
+        let positions = op("MultiHeadAttention", memory, || self.positions(memory, None, &Lengths::default()))?;
+        let [keys, values] = self.projections.keys_and_values(memory, self.config.widths())?;
+        let keys = self.in_heads(&keys, self.config.kv_heads, self.k_norm.as_ref(), positions.as_ref())?;
+        KvCache::holding(&keys, &values.split_heads(self.config.kv_heads)?, Lengths::of(&keys, counts)?)
+    }
+
+    /// Cross-attention to what [`cache_memory`](Self::cache_memory) made.
+    #[track_caller]
+    pub fn forward_memory(&self, x: &Tensor, memory: &KvCache, inputs: &AttentionInputs) -> Result<Tensor> {
+        let past = Lengths::default();
+        let ([keys, values], positions) = op("MultiHeadAttention", x, || {
+            ensure!(inputs.counts.is_none(), InvalidArgument, "the counts of a memory go to `cache_memory`");
+            let Some(views) = memory.views()? else { bail!(InvalidArgument, "the memory's cache is new") };
+            Ok((views, self.positions(x, inputs.positions.as_ref(), &past)?))
+        })?;
+        let queries = self.projections.queries(x, self.config.widths())?;
+        let queries = self.in_heads(&queries, self.config.heads, self.q_norm.as_ref(), positions.as_ref())?;
+        self.attend([&queries, &keys, &values], &past, memory.row_lengths(), inputs)
+    }
+
+    /// Where the rows of `x` stand, if they are to be turned.
+    fn positions(&self, x: &Tensor, given: Option<&Tensor>, past: &Lengths) -> Result<Option<Tensor>> {
+        let counted = || past.following(x.size(-2)?, x.device());
+        self.rotary.as_ref().map(|_| given.cloned().map_or_else(counted, Ok)).transpose()
+    }
+
+    /// Queries or keys in heads, normalised and turned.
+    #[track_caller]
+    fn in_heads(
+        &self,
+        x: &Tensor,
+        heads: usize,
+        norm: Option<&HeadNorm>,
+        positions: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let x = match norm {
+            // While each position's heads are side by side, which is how the norm reads them.
+            Some(norm) => norm.apply(&x.unflatten(-1, [heads, self.config.head_size()])?)?.transpose(-3, -2)?,
+            None => x.split_heads(heads)?,
+        };
+        match self.rotary.as_ref().zip(positions) {
+            Some((table, positions)) => x.rotary_at(table, positions),
+            None => Ok(x),
+        }
+    }
+
+    /// The queries follow `past` positions, and the keys have `lengths`.
     #[track_caller]
     fn attend(
         &self,
-        x: &Tensor,
-        memory: Option<&Tensor>,
-        mask: Option<&Tensor>,
-        cache: Option<&mut KvCache>,
+        [queries, keys, values]: [&Tensor; 3],
+        past: &Lengths,
+        lengths: &Lengths,
+        inputs: &AttentionInputs,
     ) -> Result<Tensor> {
-        let (config, past) = (&self.config, cache.as_deref().map_or(0, KvCache::len));
-        let inputs = self.projections.inputs(x, memory, config.widths())?;
-        let mut queries = inputs[0].split_heads(config.heads)?;
-        let (mut keys, mut values) = (inputs[1].split_heads(config.kv_heads)?, inputs[2].split_heads(config.kv_heads)?);
-        if let Some(rotary) = config.rotary {
-            (queries, keys) = (queries.rotary(rotary.with_offset(past))?, keys.rotary(rotary.with_offset(past))?);
-        }
-        if let Some(cache) = cache {
-            (keys, values) = cache.append(&keys, &values)?;
-        }
-
-        let mut options = AttentionOptions::new().with_grouped_queries(true);
-        if config.causal {
-            options = options.with_causal_offset(past);
-        }
-        if let Some(mask) = mask {
-            options = options.with_mask(mask);
-        }
-        if let Some(dropout) = &self.dropout {
-            options = dropout.on_attention(options);
-        }
-        self.projections
-            .output()
-            .forward(&queries.scaled_dot_product_attention(&keys, &values, options)?.merge_heads()?)
+        let options = op("MultiHeadAttention", (), || -> Result<AttentionOptions> {
+            let options = inputs.applied_to(self.config.options(), keys, lengths)?;
+            let options = if self.config.causal { past.as_offsets(options, keys.device())? } else { options };
+            Ok(self.dropout.iter().fold(options, |options, dropout| dropout.on_attention(options)))
+        })?;
+        self.o_proj().forward(&queries.scaled_dot_product_attention(keys, values, options)?.merge_heads()?)
     }
 }
 

@@ -20,7 +20,7 @@ mod upsample;
 use std::sync::Arc;
 
 pub use activation::{Activation, PRelu};
-pub use attention::{AttentionConfig, MultiHeadAttention};
+pub use attention::{AttentionConfig, AttentionInputs, MultiHeadAttention};
 pub use bridge::Bridge;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::Dropout;

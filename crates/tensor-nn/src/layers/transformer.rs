@@ -1,12 +1,14 @@
 //! The transformer block, and its feed-forward networks.
 
-use tensor_core::{Result, Tensor};
+use tensor_core::internal::{ensure, op};
+use tensor_core::{Result, RotaryTable, Tensor};
 
 use crate::{
-    Activation, AttentionConfig, Dropout, Init, KvCache, Layer, LayerNorm, Linear, Module, MultiHeadAttention, RmsNorm,
+    Activation, AttentionConfig, AttentionInputs, Dropout, Init, KvCache, Layer, LayerNorm, Linear, Module,
+    MultiHeadAttention, RmsNorm,
 };
 
-/// Llama's feed-forward network: `down_proj(silu(gate_proj(x)) * up_proj(x))`, without biases.
+/// Llama's feed-forward network: `down_proj(silu(gate_proj(x)) * up_proj(x))`.
 #[doc = example!(
     "let layer = SwiGlu::new(8, 32, init)?;",
     "assert_eq!(layer.forward(&Tensor::ones([2, 5, 8], DType::F32, &cpu)?)?.dims(), [2, 5, 8]);",
@@ -19,7 +21,7 @@ pub struct SwiGlu {
 }
 
 impl SwiGlu {
-    /// From `width` features through `hidden` and back.
+    /// From `width` features through `hidden` and back, without biases.
     #[track_caller]
     pub fn new(width: usize, hidden: usize, init: &mut Init) -> Result<SwiGlu> {
         Ok(SwiGlu {
@@ -27,6 +29,31 @@ impl SwiGlu {
             up_proj: Linear::with_optional_bias(width, hidden, false, init)?,
             down_proj: Linear::with_optional_bias(hidden, width, false, init)?,
         })
+    }
+
+    /// A network of existing layers, which may have biases.
+    #[track_caller]
+    pub fn from_projections(gate_proj: Linear, up_proj: Linear, down_proj: Linear) -> Result<SwiGlu> {
+        op("SwiGlu::from_projections", (), || {
+            let [gate, up, down] = [&gate_proj, &up_proj, &down_proj].map(|linear| linear.weight().shape());
+            ensure!(gate == up && down[1] == up[0], Shape, "weights of shapes {gate}, {up} and {down} do not fit");
+            Ok(SwiGlu { gate_proj, up_proj, down_proj })
+        })
+    }
+
+    /// The layer before the SiLU.
+    pub fn gate_proj(&self) -> &Linear {
+        &self.gate_proj
+    }
+
+    /// The layer whose output is gated.
+    pub fn up_proj(&self) -> &Linear {
+        &self.up_proj
+    }
+
+    /// The last layer.
+    pub fn down_proj(&self) -> &Linear {
+        &self.down_proj
     }
 }
 
@@ -165,11 +192,36 @@ impl TransformerBlock {
         })
     }
 
+    /// See [`MultiHeadAttention::with_rotary_table`].
+    #[must_use]
+    pub fn with_rotary_table(self, table: &RotaryTable) -> TransformerBlock {
+        TransformerBlock { self_attn: self.self_attn.with_rotary_table(table), ..self }
+    }
+
+    /// The attention layer.
+    pub fn self_attn(&self) -> &MultiHeadAttention {
+        &self.self_attn
+    }
+
     /// With a mask or a cache, which are those of [`MultiHeadAttention::forward_with`].
     #[track_caller]
     pub fn forward_with(&self, x: &Tensor, mask: Option<&Tensor>, cache: Option<&mut KvCache>) -> Result<Tensor> {
+        self.forward_given(x, &AttentionInputs::masked(mask), cache)
+    }
+
+    /// With the inputs of [`MultiHeadAttention::forward_given`]. If it fails, the cache is as it was.
+    #[track_caller]
+    pub fn forward_given(&self, x: &Tensor, inputs: &AttentionInputs, cache: Option<&mut KvCache>) -> Result<Tensor> {
+        let Some(cache) = cache else { return self.both_branches(x, inputs, None) };
+        let undo = cache.undo();
+        let output = self.both_branches(x, inputs, Some(undo.cache));
+        undo.unless_ok(output)
+    }
+
+    #[track_caller]
+    fn both_branches(&self, x: &Tensor, inputs: &AttentionInputs, cache: Option<&mut KvCache>) -> Result<Tensor> {
         let (before, after) = (self.norm_first, !self.norm_first);
-        let attended = self.self_attn.forward_with(&self.norm1.apply_if(before, x)?, mask, cache)?;
+        let attended = self.self_attn.forward_given(&self.norm1.apply_if(before, x)?, inputs, cache)?;
         let x = self.norm1.apply_if(after, &x.add(self.dropout.forward(&attended)?)?)?;
 
         let input = self.norm2.apply_if(before, &x)?;

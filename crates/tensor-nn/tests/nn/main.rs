@@ -1,5 +1,6 @@
 //! The tests of tensor-nn, through its public API.
 
+mod attention;
 mod data;
 mod fixture;
 mod gradients;

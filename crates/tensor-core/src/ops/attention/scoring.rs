@@ -1,13 +1,10 @@
-//! Attention on checked operands: through a backend's kernel, or composed of other ops.
+//! How products of queries and keys become weights, and attention composed of other ops.
 
-use smallvec::smallvec;
-
-use crate::autograd::{InputGradients, Step, is_recording, record_fused};
-use crate::backend::{Attention, AttentionGradients};
+use crate::backend::{AttentionDropout, Band, Distribution, Draw};
 use crate::error::Result;
-use crate::pointwise::pointwise;
+use crate::pointwise::{Signature, pointwise};
 use crate::value::Fresh;
-use crate::{DType, Device, Keep, Rng, Tensor};
+use crate::{DType, Keep, Scalar, Tensor};
 
 /// Each is `[batch, heads, rows, width]`.
 pub(super) struct Operands {
@@ -16,19 +13,17 @@ pub(super) struct Operands {
     pub value: Tensor,
 }
 
-impl Operands {
-    fn saved([query, key, value]: &[Option<Tensor>; 3]) -> Operands {
-        let [query, key, value] = [query, key, value].map(|operand| operand.clone().expect("all three were given"));
-        Operands { query, key, value }
-    }
-}
-
-/// How the products of queries and keys become scores.
+/// The fields of [`Attention`](crate::backend::Attention) beside its operands. The mask has four dimensions, and is
+/// not yet broadcast.
 #[derive(Clone)]
 pub(super) struct Scoring {
     pub mask: Option<Tensor>,
-    pub causal_offset: Option<usize>,
+    pub band: Band,
+    pub shifts: Option<Tensor>,
+    pub key_lengths: Option<Tensor>,
     pub scale: f64,
+    pub soft_cap: Option<f64>,
+    pub dropout: Option<AttentionDropout>,
 }
 
 pub(super) fn masked(scores: &Tensor, mask: &Tensor) -> Result<Tensor> {
@@ -37,100 +32,78 @@ pub(super) fn masked(scores: &Tensor, mask: &Tensor) -> Result<Tensor> {
     })
 }
 
-fn with_packed_rows(tensor: &Tensor) -> Result<Tensor> {
-    if tensor.strides()[3] == 1 { Ok(tensor.clone()) } else { tensor.copy() }
-}
-
-/// `[batch, heads, rows, width]` with the heads of a row side by side in memory, so that merging them is a view.
-fn heads_side_by_side<'a>(dims: &[usize], dtype: DType, device: &'a Device) -> Result<Fresh<'a>> {
-    let mut fresh = Fresh::new(&[dims[0], dims[2], dims[1], dims[3]], dtype, device)?;
-    fresh.layout = fresh.layout.permuted(&[0, 2, 1, 3]);
-    Ok(fresh)
+/// `left @ right` for each head, widened. The heads that share one of `right` are stacked as rows, so none is repeated.
+pub(super) fn grouped_product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
+    let ((batch, heads, rows, inner), (_, shared_heads, _, columns)) = (left.dims4()?, right.dims4()?);
+    let stacked = [batch, shared_heads, heads.checked_div(shared_heads).unwrap_or(1) * rows, inner];
+    left.widened()?.reshaped(&stacked)?.matmul(&right.widened()?)?.reshaped(&[batch, heads, rows, columns])
 }
 
 impl Scoring {
-    /// The mask must have the shape of the scores.
-    fn describe<'a>(&'a self, operands: &'a Operands) -> Result<Attention<'a>> {
-        Ok(Attention {
-            query: operands.query.input()?,
-            key: operands.key.input()?,
-            value: operands.value.input()?,
-            mask: self.mask.as_ref().map(Tensor::input).transpose()?,
-            causal_offset: self.causal_offset,
-            scale: self.scale,
-        })
+    pub fn composed(&self, Operands { query, key, value }: &Operands) -> Result<Tensor> {
+        let weights = self.dropped(self.weights(query, key)?, 0)?;
+        grouped_product(&weights, &self.without_stale(value)?)?.cast(query.dtype())
     }
 
-    pub fn fused(&self, Operands { query, key, value }: &Operands) -> Result<Option<Tensor>> {
-        let (dtype, device, (batch, heads, queries, _)) = (query.dtype(), query.device(), query.dims4()?);
-        let needs_scores = |mask: &Tensor| is_recording([mask]) || ![DType::Bool, dtype].contains(&mask.dtype());
-        if query.numel() == 0 || value.numel() == 0 || self.mask.as_ref().is_some_and(needs_scores) {
-            return Ok(None);
-        }
-        let mask = self.mask.as_ref().map(|mask| mask.detach().expanded(&[batch, heads, queries, key.dims()[2]]));
-        let scoring = Scoring { mask: mask.transpose()?, ..*self };
-        let packed =
-            Operands { query: with_packed_rows(query)?, key: with_packed_rows(key)?, value: with_packed_rows(value)? };
-
-        let attention = scoring.describe(&packed)?;
-        let mut output = heads_side_by_side(&[batch, heads, queries, value.dims()[3]], dtype, device)?;
-        let statistics = || Fresh::new(&[batch, heads, queries, 2], dtype.widened(), device);
-        let mut statistics = is_recording([query, key, value]).then(statistics).transpose()?;
-        if !device.try_launch("attention", |backend| {
-            backend.attention(attention, output.view_mut(), statistics.as_mut().map(Fresh::view_mut))
-        })? {
-            return Ok(None);
-        }
-        let output = output.finish();
-        let Some(statistics) = statistics.map(Fresh::finish) else { return Ok(Some(output)) };
-
-        let (saved_output, unexpanded) = (output.detach(), self.clone());
-        Ok(Some(record_fused(
-            output,
-            [Some(&packed.query), Some(&packed.key), Some(&packed.value)],
-            move |step, inputs| scoring.gradients(step, &Operands::saved(inputs), &saved_output, &statistics),
-            move |inputs| unexpanded.composed(&Operands::saved(inputs), None),
-        )))
-    }
-
-    fn gradients(
-        &self,
-        step: &Step<'_>,
-        operands: &Operands,
-        output: &Tensor,
-        statistics: &Tensor,
-    ) -> Result<Option<InputGradients>> {
-        let (device, grad) = (output.device(), with_packed_rows(step.grad)?);
-        let like = |operand: &Tensor| heads_side_by_side(operand.dims(), operand.dtype(), device);
-        let (mut query, mut key, mut value) = (like(&operands.query)?, like(&operands.key)?, like(&operands.value)?);
-        let gradients = AttentionGradients { query: query.view_mut(), key: key.view_mut(), value: value.view_mut() };
-        let (attention, output, statistics, grad) =
-            (self.describe(operands)?, output.input()?, statistics.input()?, grad.input()?);
-        let ran = device.try_launch("attention_backward", |backend| {
-            backend.attention_backward(attention, output, statistics, grad, gradients)
-        })?;
-        Ok(ran.then(|| smallvec![Some(query.finish()), Some(key.finish()), Some(value.finish())]))
-    }
-
-    pub fn composed(&self, Operands { query, key, value }: &Operands, dropout: Option<(f64, Rng)>) -> Result<Tensor> {
-        let ((batch, heads, queries, width), (_, key_heads, keys, value_width)) = (query.dims4()?, value.dims4()?);
-        // The query heads that share a key head are stacked as rows, so no key is repeated.
-        let rows = heads.checked_div(key_heads).unwrap_or(1) * queries;
-        let products = query.widened()?.reshaped(&[batch, key_heads, rows, width])?.matmul(&key.widened()?.mt()?)?;
-        let mut scores = products.reshaped(&[batch, heads, queries, keys])?.mul(self.scale)?;
+    /// `[batch, heads, queries, keys]`, before dropout.
+    pub fn weights(&self, query: &Tensor, key: &Tensor) -> Result<Tensor> {
+        let products = grouped_product(query, &self.without_stale(key)?.mt()?)?;
+        let mut scores = match self.soft_cap {
+            Some(cap) => pointwise([&products], products.dtype(), |[x]| (x * (self.scale / cap)).tanh() * cap)?,
+            None => products.mul(self.scale)?,
+        };
+        let (_, _, queries, keys) = scores.dims4()?;
         if let Some(mask) = &self.mask {
             scores = masked(&scores, mask)?;
         }
-        if let Some(offset) = self.causal_offset {
-            scores = masked(&scores, &Tensor::lower_triangle(queries, keys, offset as i64, query.device())?)?;
+        let varies = self.shifts.is_some() || self.key_lengths.is_some();
+        let hides_the_past = self.band.lowest > 1 - queries as i64;
+        if varies || hides_the_past {
+            scores = masked(&scores, &self.visible(&scores)?)?;
+        } else if self.band.highest < keys as i64 - 1 {
+            scores = masked(&scores, &Tensor::lower_triangle(queries, keys, self.band.highest, query.device())?)?;
         }
-        let mut weights =
-            if self.mask.is_some() && keys > 0 { softmax_or_zeros(&scores)? } else { scores.softmax(-1)? };
-        if let Some((p, mut rng)) = dropout {
-            weights = weights.dropout(p, &mut rng)?;
-        }
-        let output = weights.reshaped(&[batch, key_heads, rows, keys])?.matmul(&value.widened()?)?;
-        output.reshaped(&[batch, heads, queries, value_width])?.cast(query.dtype())
+        let may_see_nothing = self.mask.is_some() || varies || hides_the_past;
+        if may_see_nothing && keys > 0 { softmax_or_zeros(&scores) } else { scores.softmax(-1) }
+    }
+
+    /// Bools that broadcast to `scores`: the band, within each row's length.
+    fn visible(&self, scores: &Tensor) -> Result<Tensor> {
+        let ((_, _, queries, keys), device) = (scores.dims4()?, scores.device());
+        let for_rows = |numbers: &Option<Tensor>, default: usize| match numbers {
+            Some(numbers) => numbers.reshaped(&[numbers.numel(), 1, 1, 1]),
+            None => Tensor::full((), default, DType::I64, device),
+        };
+        let (query, key) = (Tensor::positions(queries, device)?.unsqueeze(1)?, Tensor::positions(keys, device)?);
+        let (shift, length) = (for_rows(&self.shifts, 0)?, for_rows(&self.key_lengths, keys)?);
+        let [lowest, highest, least_shift, greatest_shift] =
+            [self.band.lowest, self.band.highest, -Band::MAX_SHIFT, Band::MAX_SHIFT].map(Scalar::from);
+        let signature = Signature::new(DType::I64, DType::Bool);
+        pointwise([&query, &key, &shift, &length], signature, |[query, key, shift, length]| {
+            let ahead = key - query - shift.max(least_shift).min(greatest_shift);
+            ahead.ge(lowest).and(ahead.le(highest)).and(key.lt(length))
+        })
+    }
+
+    /// Keys or values, with zeros past each row's length: a weight of 0 would not hide a NaN.
+    pub fn without_stale(&self, rows: &Tensor) -> Result<Tensor> {
+        let Some(lengths) = &self.key_lengths else { return Ok(rows.clone()) };
+        let positions = Tensor::positions(rows.dims()[2], rows.device())?.unsqueeze(1)?;
+        let exists = positions.lt(&lengths.reshaped(&[lengths.numel(), 1, 1, 1])?)?;
+        pointwise([rows, &exists], rows.dtype().widened(), |[element, exists]| exists.select(element, 0.0))
+    }
+
+    /// Applies dropout to a run of the weights that starts at the row-major position `first`.
+    pub fn dropped(&self, weights: Tensor, first: usize) -> Result<Tensor> {
+        let Some(dropout) = self.dropout.filter(|_| weights.numel() > 0) else { return Ok(weights) };
+        let (device, skipped) = (weights.device(), first % 4);
+        let draw = Draw { first_block: dropout.draw.first_block.wrapping_add(first as u64 / 4), ..dropout.draw };
+        let mut fractions = Fresh::new(&[skipped + weights.numel()], DType::F32, device)?;
+        device.launch("random", |backend| backend.random(draw, Distribution::Uniform, fractions.view_mut()))?;
+        let fractions = fractions.finish().narrow(0, skipped, weights.numel())?.reshaped(weights.dims())?;
+        // The backward pass keeps the mask, which as bool is a quarter of the size.
+        let kept = fractions.ge(dropout.p)?.evaluated()?;
+        pointwise([&weights, &kept], weights.dtype(), |[weight, kept]| weight * (kept * dropout.gain()))
     }
 }
 
