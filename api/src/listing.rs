@@ -9,13 +9,17 @@ use regex_lite::{Captures, Regex};
 /// The compiler's own traits, but for `Send` and `Sync`.
 const UNPROMISED: [&str; 6] = ["Freeze", "RefUnwindSafe", "StructuralPartialEq", "Unpin", "UnsafeUnpin", "UnwindSafe"];
 
+/// The traits of `tensor_core::backend`, which is hidden and may change.
+const INTERNAL: [&str; 8] =
+    ["Backend", "Elementwise", "FusedKernels", "Generate", "Indexing", "Memory", "Products", "Reductions"];
+
 pub fn items(json: &Path, crate_name: &str) -> public_api::Result<BTreeSet<String>> {
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
     let lines: Vec<_> = api.items().map(|item| (item, with_short_paths(&item.to_string(), crate_name))).collect();
     let trait_impls: HashSet<_> =
         lines.iter().filter(|(_, line)| implemented_trait(line).is_some()).map(|(item, _)| item.id()).collect();
     let is_listed = |(item, line): &(&public_api::PublicItem, String)| match implemented_trait(line) {
-        Some(name) => !name.starts_with('!') && !UNPROMISED.contains(&name),
+        Some(name) => !name.starts_with('!') && !UNPROMISED.contains(&name) && !INTERNAL.contains(&name),
         // The head of a block of methods matters only for its bounds.
         None if line.starts_with("impl") => line.contains(": "),
         // The trait says which methods its implementations have.

@@ -1,4 +1,4 @@
-//! `cargo api` fails if a library crate's public API differs from its snapshot. `cargo api --update` rewrites them.
+//! `cargo api` fails if a library crate's public API differs from its snapshot. `cargo api --update` adds what is new.
 
 mod listing;
 
@@ -28,7 +28,7 @@ fn run(update: bool) -> Result<()> {
     let target = root.join("target/api");
     document(root, &target, &crates)?;
 
-    let (mut removed, mut added) = (0, 0);
+    let (mut removed, mut added, mut snapshots) = (0, 0, Vec::new());
     for name in &crates {
         let crate_name = name.replace('-', "_");
         let items = listing::items(&target.join(format!("doc/{crate_name}.json")), &crate_name)
@@ -38,14 +38,15 @@ fn run(update: bool) -> Result<()> {
         let snapshot = snapshot.lines().map(String::from).collect::<BTreeSet<_>>();
         removed += snapshot.difference(&items).inspect(|item| println!("{name}: removed or changed: {item}")).count();
         added += items.difference(&snapshot).inspect(|item| println!("{name}: new: {item}")).count();
-        if update {
-            fs::write(&path, items.into_iter().map(|item| item + "\n").collect::<String>())?;
-        }
+        snapshots.push((path, items));
     }
     match (removed, added) {
-        (1.., _) if !update => Err(format!("the public API may only grow; removed or changed items: {removed}").into()),
+        (1.., _) => Err(format!("the public API may only grow; removed or changed items: {removed}").into()),
         (_, 1..) if !update => Err("the snapshot is stale: run `cargo api --update`".into()),
-        _ => Ok(()),
+        (_, 0) => Ok(()),
+        _ => snapshots.into_iter().try_for_each(|(path, items)| {
+            Ok(fs::write(path, items.into_iter().map(|item| item + "\n").collect::<String>())?)
+        }),
     }
 }
 

@@ -53,6 +53,11 @@ impl Report {
         }
     }
 
+    /// Whether there were cases, and all of them ran.
+    pub fn is_complete(&self) -> bool {
+        self.skipped == 0 && self.passed + self.failed > 0
+    }
+
     /// How many cases failed.
     pub fn failed(&self) -> usize {
         self.failed

@@ -17,6 +17,9 @@ pub struct Conformance {
     corpus: Corpus,
     #[command(flatten)]
     device: DeviceFlag,
+    /// Count a skip as a failure: for a corpus that is meant to pass whole
+    #[arg(long, global = true)]
+    complete: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -60,7 +63,7 @@ impl Conformance {
             Corpus::Architectures { folder, cases } => architectures::run(&folder, &cases, &device, &mut report)?,
         }
         println!("{report}");
-        if report.failed() > 0 {
+        if report.failed() > 0 || self.complete && !report.is_complete() {
             // The score must stay the last line, so no error message follows it.
             std::process::exit(1);
         }
