@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use crate::call::{self, op};
+use crate::autograd::{Retention, record};
+use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::scope::with_cell;
 use crate::{DType, Tensor};
@@ -14,7 +15,9 @@ thread_local! {
 /// Runs `body` in mixed precision on this thread.
 ///
 /// Products, convolutions and attention cast their float inputs to `dtype`, which is `F16` or `BF16`; norms, softmax
-/// and losses compute and answer in `f32`. `f64` is left alone. Parameters stay `f32`, and so do their gradients.
+/// and losses compute and answer in `f32`. Ops that otherwise need equal dtypes take a mix of the three, and answer in
+/// the widest. `f64` is left alone. Parameters stay `f32`, and so do their gradients. A weight that a loop uses at every
+/// step is held in one cast.
 /// `F32` turns mixed precision off again for a part of the body.
 #[doc = example!(
     "let w = Tensor::ones([2, 2], DType::F32, &cpu)?.requires_grad()?;",
@@ -39,20 +42,43 @@ pub(crate) fn with_target<T>(target: Option<DType>, body: impl FnOnce() -> T) ->
     with_cell(&TARGET, target, body)
 }
 
-/// Only the op that the user called decides: the products inside a factorisation's gradient are not cast down.
-fn cast_for_op(tensor: &Tensor, choose: impl FnOnce(DType) -> DType) -> Result<Tensor> {
-    match target() {
-        Some(target) if tensor.dtype().widened() == DType::F32 && call::is_outermost() => tensor.cast(choose(target)),
-        _ => Ok(tensor.clone()),
+/// Runs a part of an op that has settled its dtypes, so that the products and norms that it is composed of keep them.
+pub fn without_autocast<T>(body: impl FnOnce() -> T) -> T {
+    with_target(None, body)
+}
+
+fn is_castable(tensor: &Tensor) -> bool {
+    target().is_some() && tensor.dtype().widened() == DType::F32
+}
+
+/// Each use has a node of its own, so that the gradients of a shared cast are still summed in the tensor's dtype.
+fn cast_for_op(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    if !is_castable(tensor) || tensor.dtype() == dtype {
+        return Ok(tensor.clone());
     }
+    let cast = tensor.value().shared_cast(dtype, || Ok(tensor.detach().cast(dtype)?.value().clone()))?;
+    Ok(record(cast.into(), tensor, Retention::Keep, |step| Ok(step.grad.clone())))
 }
 
 /// An input of a product, a convolution or attention.
 pub fn lowered(tensor: &Tensor) -> Result<Tensor> {
-    cast_for_op(tensor, |target| target)
+    cast_for_op(tensor, target().unwrap_or(tensor.dtype()))
 }
 
 /// An input of a norm, a softmax or a loss.
 pub fn raised(tensor: &Tensor) -> Result<Tensor> {
-    cast_for_op(tensor, |_| DType::F32)
+    cast_for_op(tensor, DType::F32)
+}
+
+/// The inputs of an op that has no precision of its own, but needs equal dtypes.
+pub(crate) fn promoted([a, b]: [&Tensor; 2]) -> Result<[Tensor; 2]> {
+    if a.dtype() == b.dtype() || !is_castable(a) || !is_castable(b) {
+        return Ok([a.unchanged(), b.unchanged()]);
+    }
+    Ok([a.widened()?, b.widened()?])
+}
+
+/// An input of an op that writes into `target`, whose dtype it must have.
+pub(crate) fn matched(tensor: &Tensor, target: &Tensor) -> Result<Tensor> {
+    cast_for_op(tensor, if is_castable(target) { target.dtype() } else { tensor.dtype() })
 }

@@ -19,12 +19,11 @@ pub struct Site {
 #[derive(Clone, Copy)]
 struct Running {
     outermost: Option<Site>,
-    depth: u32,
     backward: bool,
 }
 
 thread_local! {
-    static RUNNING: Cell<Running> = const { Cell::new(Running { outermost: None, depth: 0, backward: false }) };
+    static RUNNING: Cell<Running> = const { Cell::new(Running { outermost: None, backward: false }) };
 }
 
 impl Site {
@@ -38,11 +37,6 @@ impl Site {
     pub fn blame(self, error: Error) -> Error {
         error.in_call(self.op, Vec::new(), self.location).pinned()
     }
-}
-
-/// Whether the running op was called by the user, rather than as a part of another.
-pub(crate) fn is_outermost() -> bool {
-    RUNNING.get().depth <= 1
 }
 
 pub(crate) fn is_backward() -> bool {
@@ -60,13 +54,13 @@ impl Call {
     #[track_caller]
     pub fn enter(op: &'static str) -> Call {
         let (site, outer) = (Site { op, location: Location::caller() }, RUNNING.get());
-        RUNNING.set(Running { outermost: outer.outermost.or(Some(site)), depth: outer.depth + 1, ..outer });
+        RUNNING.set(Running { outermost: outer.outermost.or(Some(site)), ..outer });
         Call { site, outer }
     }
 
     /// Takes up an earlier call again, to compute its deferred result or its gradient.
     pub fn resume(site: Site, backward: bool) -> Call {
-        Call { site, outer: RUNNING.replace(Running { outermost: Some(site), depth: 1, backward }) }
+        Call { site, outer: RUNNING.replace(Running { outermost: Some(site), backward }) }
     }
 
     #[inline]
@@ -99,7 +93,7 @@ pub fn op<T>(name: &'static str, operands: impl Operands, body: impl FnOnce() ->
 
 /// Runs a user's closure from inside an op, as if no op were running: its errors keep their own lines.
 pub(crate) fn user_code<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = RUNNING.replace(Running { outermost: None, depth: 0, ..RUNNING.get() });
+    let outer = RUNNING.replace(Running { outermost: None, ..RUNNING.get() });
     let _restore = Call { site: Site::current(), outer };
     body().map_err(Error::pinned)
 }

@@ -1,8 +1,9 @@
 //! What the workspace's other crates need beyond the public API. It may change in any release.
 
 pub use crate::args::{Arg, resolve_dim, resolve_shape};
-pub use crate::autocast::{lowered, raised};
-pub use crate::autograd::checkpoint::is_recomputing;
+pub use crate::autocast::{lowered, raised, without_autocast};
+use crate::autograd::Backward;
+pub use crate::autograd::replay::{is_recomputing, is_replayed, observed};
 pub use crate::backend::{Class, HostMemory, with_element};
 use crate::backend::{View, ViewMut};
 pub use crate::call::{Operands, op};
@@ -12,7 +13,7 @@ pub use crate::fusion::without_fusion;
 pub use crate::ops::{AppendOnly, class_losses, from_host_memory, from_reader, record_linear, stand_in};
 pub use crate::pointwise::{Signature, pointwise, update};
 pub use crate::state_dict::{check_no_gaps, mark_gap};
-use crate::{DType, Device, Ints, Result, Tensor, TensorId};
+use crate::{DType, Device, Gradients, Ints, Result, Tensor, TensorId};
 
 /// The tensor's buffer, computed first if it was deferred.
 pub fn view(tensor: &Tensor) -> Result<View<'_>> {
@@ -29,10 +30,21 @@ pub fn uninitialized(shape: impl Ints, dtype: DType, device: &Device) -> Result<
     Ok(crate::value::Fresh::new(&resolve_shape(&shape)?, dtype, device)?.finish())
 }
 
-/// The same elements as a leaf under a given id: how a parameter keeps its identity when its value is replaced.
+/// The same floats as a leaf under a given id: how a parameter keeps its identity when its value is replaced.
 #[track_caller]
-pub fn leaf_with_id(tensor: &Tensor, id: TensorId) -> Result<Tensor> {
+pub fn leaf_with_id(tensor: &Tensor, id: TensorId) -> Tensor {
+    let _call = crate::call::Call::enter("requires_grad");
     tensor.leaf_with_id(id)
+}
+
+/// Does all that could make an [`update`] of this tensor fail, so that several can be updated as one whole.
+pub fn make_writable(tensor: &mut Tensor) -> Result<()> {
+    tensor.output().map(drop)
+}
+
+/// [`Backward::run`] and then `finish`, as one call that can be tried again. If `finish` fails it must change nothing.
+pub fn backward_then(backward: Backward<'_>, finish: impl FnOnce(&mut Gradients) -> Result<()>) -> Result<Gradients> {
+    backward.run_then(finish)
 }
 
 /// An id that nothing else has.

@@ -49,6 +49,7 @@ mod fusion;
 pub mod internal;
 mod layout;
 mod ops;
+mod ordered_map;
 mod pointwise;
 mod profile;
 mod rng;

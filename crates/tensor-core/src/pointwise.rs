@@ -206,7 +206,9 @@ fn write(
         tensor.layout().broadcast_to(&shape)?;
     }
     let (program, used) = formula.lower(results, None);
-    let mut outputs = targets.iter_mut().map(|target| target.output()).collect::<Result<SmallVec<[_; 4]>>>()?;
+    let outputs =
+        targets.iter_mut().map(|target| if region.is_whole() { target.output() } else { target.output_for_part() });
+    let mut outputs = outputs.collect::<Result<SmallVec<[_; 4]>>>()?;
     let layouts: SmallVec<[_; 4]> = outputs.iter().map(|output| region.apply(output.layout)).collect();
     let mut outputs: SmallVec<[_; 4]> =
         outputs.iter_mut().zip(&layouts).map(|(output, layout)| ViewMut { layout, ..output.reborrow() }).collect();
@@ -214,8 +216,8 @@ fn write(
 }
 
 impl Tensor {
-    /// Replaces a region with `formula` of its elements and `other`'s. If autograd must see that, the tensor becomes
-    /// the result of the same op out of place.
+    /// Replaces a region with `formula` of its elements and `other`'s. If autograd must see that, the same op runs
+    /// out of place, and its result is written.
     pub(crate) fn update_region(
         &mut self,
         region: &Region,
@@ -224,11 +226,14 @@ impl Tensor {
         formula: &dyn for<'f> Fn(Expr<'f>, Expr<'f>) -> Expr<'f>,
     ) -> Result<()> {
         if self.dtype().is_float() && autograd::is_recording([&*self].into_iter().chain(other.tensor())) {
-            let part = self.region(region);
-            other.tensor().map(|other| other.layout().broadcast_to(part.dims())).transpose()?;
+            let old = if region.is_whole() { self.clone() } else { self.copied_region(region)? };
+            other.tensor().map(|other| other.layout().broadcast_to(old.dims())).transpose()?;
             let signature = Signature { class, result: self.dtype() };
-            let part = pointwise([Arg::Tensor(&part), other], signature, |[x, other]| formula(x, other))?;
-            *self = if region.is_whole() { part } else { self.with_region(region, &part)? };
+            let new = pointwise([Arg::Tensor(&old), other], signature, |[x, other]| formula(x, other))?;
+            if !region.is_whole() {
+                return self.write_region(region, &new);
+            }
+            *self = new;
             return Ok(());
         }
         let draft = Formula::new(class);

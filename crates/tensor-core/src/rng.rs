@@ -5,13 +5,13 @@ mod choice;
 use std::ops::Range;
 
 use crate::args::resolve_shape;
-use crate::autograd::replayable;
+use crate::autograd::replay::observed;
 use crate::backend::{Class, Distribution, Draw};
-use crate::call::op;
+use crate::call::{Operands, op};
 use crate::error::{Result, ensure};
 use crate::pointwise::{Signature, pointwise};
 use crate::value::Fresh;
-use crate::{DType, Device, Ints, Scalar, StateDict, Tensor};
+use crate::{DType, Device, Ints, Scalar, StateDict, Tensor, TensorId};
 
 /// A stream of random numbers (Philox 4x32-10). There is no global one: whatever is random takes an `Rng`.
 #[doc = example!(
@@ -56,11 +56,25 @@ impl Rng {
     }
 
     pub(crate) fn take(&mut self, blocks: usize) -> Draw {
-        replayable(|| {
-            let draw = self.0;
+        // Generators have no identity, so a checkpoint replays the draws of all of them in one order.
+        let draw = observed(TensorId::OLDEST, || self.0);
+        // One that the function makes anew moves on as it did. A shared one has moved on already.
+        if draw == self.0 {
             self.0.first_block = draw.first_block.wrapping_add(blocks as u64);
-            draw
-        })
+        }
+        draw
+    }
+
+    /// As [`op`], but a call that fails leaves the position where it was.
+    #[track_caller]
+    pub(crate) fn op<T>(
+        &mut self,
+        name: &'static str,
+        operands: impl Operands,
+        body: impl FnOnce(&mut Rng) -> Result<T>,
+    ) -> Result<T> {
+        let before = self.0;
+        op(name, operands, || body(self)).inspect_err(|_| self.0 = before)
     }
 
     fn words(&mut self, count: usize) -> Words {
@@ -88,9 +102,9 @@ impl Rng {
     #[doc(alias = "rand")]
     #[track_caller]
     pub fn uniform(&mut self, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("uniform", (), || match dtype == dtype.widened() {
-            true => self.generate(Distribution::Uniform, shape, dtype, device),
-            false => self.uniform_in(0.0..1.0, shape, dtype, device),
+        self.op("uniform", (), |rng| match dtype == dtype.widened() {
+            true => rng.generate(Distribution::Uniform, shape, dtype, device),
+            false => rng.uniform_in(0.0..1.0, shape, dtype, device),
         })
     }
 
@@ -98,13 +112,13 @@ impl Rng {
     #[doc = example!("assert!(Rng::new(0).uniform_in(5.0..6.0, [9], DType::F64, &cpu)?.min()?.item::<f64>()? >= 5.0);")]
     #[track_caller]
     pub fn uniform_in(&mut self, range: Range<f64>, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("uniform_in", (), || {
+        self.op("uniform_in", (), |rng| {
             let (Range { start, end }, (greatest, _)) = (range, dtype.float_limits());
             let fits = start <= end
                 && start.abs().max(end.abs()) <= greatest
                 && end - start <= dtype.widened().float_limits().0;
             ensure!(fits, InvalidArgument, "{start}..{end} is no range of {dtype}");
-            pointwise([&self.generate(Distribution::Uniform, shape, dtype, device)?], dtype, |[fraction]| {
+            pointwise([&rng.generate(Distribution::Uniform, shape, dtype, device)?], dtype, |[fraction]| {
                 // Rounding can reach the end, which the range excludes.
                 let value = (fraction * (end - start) + start).round_to(dtype);
                 value.lt(end).select(value, start)
@@ -118,7 +132,7 @@ impl Rng {
     #[doc(alias = "randn")]
     #[track_caller]
     pub fn normal(&mut self, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("normal", (), || self.generate(Distribution::Normal, shape, dtype, device)?.cast(dtype)?.evaluated())
+        self.op("normal", (), |rng| rng.generate(Distribution::Normal, shape, dtype, device)?.cast(dtype)?.evaluated())
     }
 
     /// Floats from the normal distribution with this mean and standard deviation.
@@ -132,9 +146,9 @@ impl Rng {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        op("normal_with", (), || {
+        self.op("normal_with", (), |rng| {
             ensure!(deviation >= 0.0, InvalidArgument, "the deviation {deviation} must not be negative");
-            pointwise([&self.generate(Distribution::Normal, shape, dtype, device)?], dtype, |[z]| z * deviation + mean)?
+            pointwise([&rng.generate(Distribution::Normal, shape, dtype, device)?], dtype, |[z]| z * deviation + mean)?
                 .evaluated()
         })
     }
@@ -143,14 +157,14 @@ impl Rng {
     #[doc = example!("assert_eq!(Rng::new(0).uniform_like(&Tensor::new([0.0; 4], &cpu)?)?.dims(), [4]);")]
     #[track_caller]
     pub fn uniform_like(&mut self, model: &Tensor) -> Result<Tensor> {
-        op("uniform_like", model, || self.uniform(model.shape(), model.dtype(), model.device()))
+        self.op("uniform_like", model, |rng| rng.uniform(model.shape(), model.dtype(), model.device()))
     }
 
     /// [`normal`](Rng::normal) with the shape, dtype and device of `model`.
     #[doc = example!("assert_eq!(Rng::new(0).normal_like(&Tensor::new([0.0; 4], &cpu)?)?.dims(), [4]);")]
     #[track_caller]
     pub fn normal_like(&mut self, model: &Tensor) -> Result<Tensor> {
-        op("normal_like", model, || self.normal(model.shape(), model.dtype(), model.device()))
+        self.op("normal_like", model, |rng| rng.normal(model.shape(), model.dtype(), model.device()))
     }
 
     /// Integers spread evenly over `range`, which `dtype` must hold.
@@ -165,7 +179,7 @@ impl Rng {
         device: &Device,
     ) -> Result<Tensor> {
         let (start, end): (Scalar, Scalar) = (range.start.into(), range.end.into());
-        op("integers", (), || {
+        self.op("integers", (), |rng| {
             ensure!(
                 !dtype.is_float() && !start.dtype().is_float(),
                 DType,
@@ -175,7 +189,7 @@ impl Rng {
             let fits = least <= start.to_i128() && start.to_i128() < end.to_i128() && end.to_i128() - 1 <= greatest;
             ensure!(fits, InvalidArgument, "{start}..{end} is no range of {dtype}");
             let count = Scalar::from((end.to_i128() - start.to_i128()) as u64);
-            let bits = self.generate(Distribution::Bits, shape, DType::U64, device)?;
+            let bits = rng.generate(Distribution::Bits, shape, DType::U64, device)?;
             pointwise([&bits], Signature { class: Class::U64, result: dtype }, |[bits]| bits.remainder(count) + start)
         })
     }
@@ -184,14 +198,15 @@ impl Rng {
     #[doc = example!("assert_eq!(Rng::new(0).bernoulli(&Tensor::new([0.0, 1.0], &cpu)?)?.to_vec::<f64>()?, [0.0, 1.0]);")]
     #[track_caller]
     pub fn bernoulli(&mut self, probabilities: &Tensor) -> Result<Tensor> {
-        op("bernoulli", probabilities, || {
+        self.op("bernoulli", probabilities, |rng| {
             let p = probabilities.detach();
+            // First, since the check would take hours on a view that is too large to have a result.
+            let fractions = rng.generate(Distribution::Uniform, p.shape(), p.dtype(), p.device())?;
             ensure!(
                 p.ge(0)?.logical_and(p.le(1)?)?.all(..)?.item()?,
                 InvalidArgument,
                 "a probability is outside 0..=1"
             );
-            let fractions = self.generate(Distribution::Uniform, p.shape(), p.dtype(), p.device())?;
             pointwise([&fractions, &p], p.dtype(), |[fraction, p]| fraction.lt(p))
         })
     }

@@ -5,10 +5,9 @@ use std::fmt::{self, Display};
 use std::ops::Index;
 use std::str::FromStr;
 
-use indexmap::IndexMap;
-
 use crate::Tensor;
 use crate::error::{Result, bail};
+use crate::ordered_map::{OrderedMap, under};
 
 /// Named tensors in the order of insertion, and string metadata sorted by key, which holds scalar state.
 ///
@@ -27,7 +26,7 @@ use crate::error::{Result, bail};
 )]
 #[derive(Clone, Default)]
 pub struct StateDict {
-    tensors: IndexMap<String, Tensor>,
+    tensors: OrderedMap<String, Tensor>,
     metadata: BTreeMap<String, String>,
     /// Names whose tensor the dict's maker could not supply, and why.
     gaps: BTreeMap<String, &'static str>,
@@ -46,7 +45,7 @@ impl StateDict {
 
     /// Whether there is no tensor. There may still be metadata.
     pub fn is_empty(&self) -> bool {
-        self.tensors.is_empty()
+        self.len() == 0
     }
 
     /// Adds a tensor at the end, or replaces the one of that name in its place and returns it.
@@ -78,12 +77,12 @@ impl StateDict {
     /// Takes a tensor out. The others keep their order.
     pub fn remove(&mut self, name: &str) -> Option<Tensor> {
         self.gaps.remove(name);
-        self.tensors.shift_remove(name)
+        self.tensors.remove(name)
     }
 
     /// The names, in order.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
-        self.tensors.keys().map(String::as_str)
+        self.iter().map(|(name, _)| name)
     }
 
     /// The names and tensors, in order.
@@ -120,7 +119,7 @@ impl StateDict {
     /// Adds the tensors and metadata of `inner`, with `prefix` and a dot before each name. An empty prefix merges.
     pub fn insert_nested(&mut self, prefix: &str, inner: StateDict) {
         let prefix = dotted(prefix);
-        self.extend(inner.tensors.into_iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor)));
+        self.extend(inner.tensors.into_entries().map(|(name, tensor)| (format!("{prefix}{name}"), tensor)));
         self.metadata.extend(inner.metadata.into_iter().map(|(key, value)| (format!("{prefix}{key}"), value)));
         for (name, reason) in inner.gaps {
             mark_gap(self, &format!("{prefix}{name}"), reason);
@@ -131,18 +130,17 @@ impl StateDict {
     #[must_use]
     pub fn nested(&self, prefix: &str) -> StateDict {
         let prefix = dotted(prefix);
-        let inner = |name: &str| name.strip_prefix(&prefix).map(String::from);
         StateDict {
-            tensors: self.iter().filter_map(|(name, tensor)| Some((inner(name)?, tensor.clone()))).collect(),
-            metadata: self.metadata.iter().filter_map(|(key, value)| Some((inner(key)?, value.clone()))).collect(),
-            gaps: self.gaps.iter().filter_map(|(name, &reason)| Some((inner(name)?, reason))).collect(),
+            tensors: self.tensors.under(&prefix).map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect(),
+            metadata: under(&self.metadata, &prefix).map(|(key, value)| (key.to_owned(), value.clone())).collect(),
+            gaps: under(&self.gaps, &prefix).map(|(name, &reason)| (name.to_owned(), reason)).collect(),
         }
     }
 }
 
 /// Records that `dict` should hold `name` and cannot. Inserting or removing that name settles it.
 pub fn mark_gap(dict: &mut StateDict, name: &str, reason: &'static str) {
-    dict.tensors.shift_remove(name);
+    dict.tensors.remove(name);
     dict.gaps.insert(name.to_owned(), reason);
 }
 
@@ -188,7 +186,7 @@ impl IntoIterator for StateDict {
     type IntoIter = std::vec::IntoIter<(String, Tensor)>;
 
     fn into_iter(self) -> Self::IntoIter {
-        Vec::from_iter(self.tensors).into_iter()
+        Vec::from_iter(self.tensors.into_entries()).into_iter()
     }
 }
 

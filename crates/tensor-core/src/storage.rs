@@ -1,6 +1,12 @@
 //! A buffer that tensors share, or the promise of one.
 
+mod casts;
+mod partial_writes;
+
 use std::sync::{Arc, Mutex, Weak};
+
+use casts::Casts;
+use partial_writes::PartialWrites;
 
 use crate::backend::Buffer;
 use crate::fusion::Deferred;
@@ -11,6 +17,8 @@ pub(crate) struct Storage {
     contents: Contents,
     /// The [`AppendOnly`](crate::ops::AppendOnly) that last wrote it, if any.
     pub owner: Mutex<Weak<Mutex<Tensor>>>,
+    casts: Casts,
+    partial_writes: PartialWrites,
 }
 
 enum Contents {
@@ -24,12 +32,17 @@ impl Storage {
     #[inline]
     pub fn new(buffer: Box<dyn Buffer>, device: &Device) -> Arc<Storage> {
         device.tally().allocated(buffer.byte_len());
-        Arc::new(Storage { device: device.clone(), contents: Contents::Ready(buffer), owner: Mutex::default() })
+        Storage::with_contents(Contents::Ready(buffer), device)
     }
 
     pub fn deferred(deferred: Deferred, device: &Device) -> Arc<Storage> {
-        let contents = Contents::Deferred(Box::new(deferred));
-        Arc::new(Storage { device: device.clone(), contents, owner: Mutex::default() })
+        Storage::with_contents(Contents::Deferred(Box::new(deferred)), device)
+    }
+
+    #[inline]
+    fn with_contents(contents: Contents, device: &Device) -> Arc<Storage> {
+        let (owner, casts, partial_writes) = Default::default();
+        Arc::new(Storage { device: device.clone(), contents, owner, casts, partial_writes })
     }
 
     #[inline]
@@ -62,6 +75,7 @@ impl Storage {
     /// `None` while it is pending.
     #[inline]
     pub fn buffer_mut(&mut self) -> Option<&mut dyn Buffer> {
+        self.casts.forget();
         match &mut self.contents {
             Contents::Ready(buffer) => Some(&mut **buffer),
             Contents::Deferred(deferred) => deferred.result.get_mut().map(|buffer| &mut **buffer as _),

@@ -41,10 +41,13 @@ struct Inner {
 pub struct TensorId(pub(crate) u64);
 
 impl TensorId {
+    /// Less than every id that is handed out.
+    pub(crate) const OLDEST: TensorId = TensorId(0);
+
     /// Greater than every id so far.
     #[inline]
     pub(crate) fn next() -> TensorId {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
+        static NEXT: AtomicU64 = AtomicU64::new(1);
         TensorId(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }

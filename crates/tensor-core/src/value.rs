@@ -51,6 +51,7 @@ impl Value {
     /// Whether a write through this value would change nothing else.
     pub fn is_exclusive(&self) -> bool {
         Arc::strong_count(&self.storage) == 1
+            && Arc::weak_count(&self.storage) == 0
             && self.storage.ready().is_some_and(Buffer::is_writable)
             && (self.layout.is_contiguous() || !self.layout.may_overlap())
     }

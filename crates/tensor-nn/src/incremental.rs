@@ -22,7 +22,7 @@
 
 use std::fmt;
 
-use tensor_core::internal::{Arg, Class, ensure, op, update, widened};
+use tensor_core::internal::{Arg, Class, ensure, op, update, widened, without_autocast};
 use tensor_core::{Result, Tensor, TensorId};
 
 use crate::Linear;
@@ -76,7 +76,8 @@ impl IncrementalLinear {
     pub fn partial_forward(&self, x: &Tensor) -> Result<Accumulator> {
         op("partial_forward", x, || {
             ensure!(x.dims() == [self.columns.len()], Shape, "the input must be [{}]", self.columns.len());
-            let output = x.detach().cast(self.weight.dtype())?.linear(&self.weight, self.bias.as_ref())?;
+            let x = x.detach().cast(self.weight.dtype())?;
+            let output = without_autocast(|| x.linear(&self.weight, self.bias.as_ref()))?;
             Ok(Accumulator { output, source: self.weight.id() })
         })
     }

@@ -121,7 +121,7 @@ impl Init {
     /// A new parameter.
     #[track_caller]
     pub fn param(&mut self, shape: impl Ints, fill: Fill) -> Result<Param> {
-        op("Init::param", (), || self.slot(resolve_shape(&shape)?, fill, true).map(Param))
+        op("Init::param", (), || Ok(Param(self.slot(resolve_shape(&shape)?, fill, true)?, None)))
     }
 
     /// A new float buffer.
@@ -136,7 +136,7 @@ impl Init {
         if !self.fills {
             return Ok(());
         }
-        op("Init::refill", (), || param.0.replace(&fill.sample(&param.0.form(), &mut self.rng)?))
+        op("Init::refill", (), || param.0.set(&fill.sample(&param.0.form(), &mut self.rng)?))
     }
 
     /// Random numbers of a layer's own, independent of every other's.

@@ -37,7 +37,7 @@ fn a_result_that_starts_as_a_copy_of_the_input_is_a_constant_inside_no_grad() ->
 #[test]
 fn the_leaves_of_one_parameter_have_one_gradient() -> Result<()> {
     let old = leaf(&device(), [2.0, 3.0]);
-    let new = tensor_core::internal::leaf_with_id(&old.mul(2)?, old.id())?;
+    let new = tensor_core::internal::leaf_with_id(&old.mul(2)?, old.id());
     let mut seen = Vec::new();
     let note = |_, gradient: &Tensor| {
         seen.push(elements(gradient));

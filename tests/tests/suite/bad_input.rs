@@ -132,3 +132,14 @@ fn an_operator_panics_with_the_message_of_its_method() {
     let device = device();
     drop(counting([2], &device).unwrap() + counting([3], &device).unwrap());
 }
+
+#[test]
+fn a_view_too_large_for_a_result_is_refused_before_it_is_read() -> Result<()> {
+    let (device, rng) = (device(), &mut tensor_core::Rng::new(0));
+    let half = Tensor::new(0.5f32, &device)?.expand([1usize << 40])?;
+    let class = Tensor::new(1i32, &device)?.expand([1usize << 40])?;
+    for result in [rng.bernoulli(&half), rng.multinomial(&half, 1, true), half.dropout(0.5, rng), class.one_hot(None)] {
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::OutOfMemory);
+    }
+    Ok(())
+}

@@ -1,6 +1,8 @@
 //! Fusion changes no bit, saves launches, and in a long loop neither piles up memory nor repeats work.
 
-use tensor_core::internal::without_fusion;
+use std::sync::Arc;
+
+use tensor_core::internal::{HostMemory, from_host_memory, without_fusion};
 use tensor_core::{DType, Device, Result, Rng, Tensor, s};
 
 use crate::device;
@@ -71,9 +73,11 @@ fn run_graph(device: &Device, seed: u64) -> Result<Vec<Vec<u64>>> {
 }
 
 #[test]
-fn on_the_cpu_random_graphs_give_the_same_bits_fused_and_unfused() -> Result<()> {
-    let device = tensor_cpu::Builder::new().build()?;
-    for seed in 0..300 {
+fn random_graphs_give_the_same_bits_fused_and_unfused() -> Result<()> {
+    let device = device();
+    // Every graph has its own shaders, which take a software driver about a second to compile.
+    let graphs = if tensor_wgpu::Wgpu::of(&device).is_ok() { 30 } else { 300 };
+    for seed in 0..graphs {
         let (fused, unfused) = (run_graph(&device, seed)?, without_fusion(|| run_graph(&device, seed))?);
         assert_eq!(fused.len(), unfused.len());
         assert_eq!(fused.iter().zip(&unfused).position(|(a, b)| a != b), None, "seed {seed}");
@@ -187,5 +191,64 @@ fn threads_that_read_one_pending_result_agree() -> Result<()> {
             scope.spawn(|| assert_eq!(elements(&shared.mul(1).unwrap()), expected));
         });
     }
+    Ok(())
+}
+
+#[test]
+fn an_unread_result_holds_little_more_than_its_own_bytes() -> Result<()> {
+    type Make = fn(&dyn Fn() -> Tensor) -> Result<Tensor>;
+    let cases: [Make; 7] = [
+        |fresh| fresh().gt(fresh()),
+        |fresh| fresh().gt(0),
+        |fresh| fresh().exp()?.mul(2)?.cast(DType::U8),
+        |fresh| (0..6).try_fold(fresh(), |sum, _| sum.add(fresh())),
+        |fresh| fresh().add(fresh())?.cast(DType::BF16),
+        |fresh| fresh().exp()?.get(0)?.mul(2),
+        |fresh| fresh().get(0)?.mul(2),
+    ];
+    let device = device();
+    for (case, make) in cases.into_iter().enumerate() {
+        let result = make(&|| normal(&device, 1, &[6, SIDE * SIDE]))?;
+        let (held, own) = (device.counters().live_bytes, result.numel() * result.dtype().size());
+        assert!(held <= 3 * own, "case {case}: {held} bytes for {own}");
+    }
+    Ok(())
+}
+
+#[test]
+fn on_the_cpu_no_result_holds_memory_that_is_only_lent() -> Result<()> {
+    struct Mapped(Arc<Vec<u8>>);
+
+    impl HostMemory for Mapped {
+        fn bytes(&self) -> &[u8] {
+            &self.0
+        }
+
+        fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+            None
+        }
+    }
+
+    let file = Arc::new(vec![3; SIDE * SIDE]);
+    let mapped = from_host_memory(Box::new(Mapped(file.clone())), SIDE * SIDE, DType::U8, &tensor_cpu::device())?;
+    let results = [mapped.cast(DType::F32)?.mul(2)?, mapped.add(3)?];
+    drop(mapped);
+    assert_eq!(Arc::strong_count(&file), 1);
+    assert!(results.iter().all(|result| elements(result) == [6.0; SIDE * SIDE]));
+    Ok(())
+}
+
+#[test]
+fn a_long_chain_that_adds_no_instruction_is_still_cut() -> Result<()> {
+    let x = normal(&device(), 1, &[SIDE, SIDE]);
+    let start = x.gt(0)?;
+    start.evaluate()?;
+    for mask in [x.gt(0)?, start.logical_not()?.logical_not()?] {
+        let chain = move || (0..5000).try_fold(mask, |mask, _| mask.cast(DType::BF16)?.cast(DType::Bool));
+        let last = std::thread::Builder::new().stack_size(1 << 20).spawn(chain)?.join().unwrap()?;
+        assert_eq!(elements(&last), elements(&start));
+    }
+    let mask = (0..2000).try_fold(x.gt(0)?, |mask, _| mask.cast(DType::F32)?.cast(DType::Bool))?;
+    assert_eq!(elements(&mask), elements(&start));
     Ok(())
 }

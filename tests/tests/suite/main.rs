@@ -2,6 +2,7 @@
 
 mod access;
 mod attention;
+mod autocast;
 mod autograd_api;
 mod bad_input;
 mod compositions;
@@ -14,6 +15,7 @@ mod fusion;
 mod in_place;
 mod kv_cache;
 mod properties;
+mod tracked_writes;
 mod training;
 mod traps;
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use super::Gradients;
-use super::engine::{Hook, Pass, Wanted, ancestors};
+use super::engine::{Hook, Pass, Wanted};
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::{Tensor, TensorId};
@@ -12,7 +12,8 @@ use crate::{Tensor, TensorId};
 impl Tensor {
     /// The gradient of this one-element tensor by every leaf that it depends on.
     ///
-    /// It frees what the graph saved as it goes, so it can run once. [`Backward`] has the other choices.
+    /// It frees what the graph saved as it goes, so it can succeed once. If it fails, as for lack of memory, the same call
+    /// goes on from where it stopped. [`Backward`] has the other choices.
     #[doc = example!(
         "let x = Tensor::new([1.0f32, 2.0], &cpu)?.requires_grad()?;",
         "let gradients = x.square()?.sum(..)?.backward()?;",
@@ -109,7 +110,11 @@ impl<'a> Backward<'a> {
     /// The gradient of every leaf that the output depends on.
     #[track_caller]
     pub fn run(self) -> Result<Gradients> {
-        op("backward", self.output.clone(), || self.start(Wanted::Leaves))
+        op("backward", self.output.clone(), || self.run_then(|_| Ok(())))
+    }
+
+    pub(crate) fn run_then(self, finish: impl FnOnce(&mut Gradients) -> Result<()>) -> Result<Gradients> {
+        self.start(Wanted::Leaves, finish)
     }
 
     /// The gradients of `inputs`, in order. They need not be leaves, but the output must have been computed from
@@ -121,23 +126,28 @@ impl<'a> Backward<'a> {
             if let Some(position) = inputs.iter().position(|input| !input.is_tracked()) {
                 bail!(Autograd, "input {position} is not tracked; use the tensor that `requires_grad` returns");
             }
+            let wanted = Wanted::These(inputs.iter().map(|input| input.id()).collect());
             if !self.allow_unused {
-                self.check_used(&inputs)?;
+                self.check_used(&wanted, &inputs)?;
             }
-            let gradients = self.start(Wanted::These(inputs.iter().map(|input| input.id()).collect()))?;
-            inputs.iter().map(|&input| gradients.get(input).cloned().map_or_else(|| input.zeros_like(), Ok)).collect()
+            let mut results = Vec::new();
+            self.start(wanted, |gradients| {
+                let of = |&input: &&Tensor| gradients.get(input).cloned().map_or_else(|| input.zeros_like(), Ok);
+                inputs.iter().map(of).collect::<Result<_>>().map(|all| results = all)
+            })?;
+            Ok(results)
         })
     }
 
     /// Zeros would hide the usual cause: a slice or a `requires_grad` that was made after the output.
-    fn check_used(&self, inputs: &[&Tensor]) -> Result<()> {
+    fn check_used(&self, wanted: &Wanted, inputs: &[&Tensor]) -> Result<()> {
         let Some(root) = self.output.node() else { return Ok(()) };
-        let used: HashSet<TensorId> = ancestors(root, |_| false).iter().map(|node| node.id).collect();
+        let used: HashSet<TensorId> = wanted.search(root).iter().map(|node| node.id).collect();
         let Some(position) = inputs.iter().position(|input| !used.contains(&input.id())) else { return Ok(()) };
         bail!(Autograd, "the output was not computed from input {position}; `with_allow_unused` gives zeros for it")
     }
 
-    fn start(mut self, wanted: Wanted) -> Result<Gradients> {
+    fn start(mut self, wanted: Wanted, finish: impl FnOnce(&mut Gradients) -> Result<()>) -> Result<Gradients> {
         let output = &self.output;
         let Some(root) = output.node() else {
             bail!(
@@ -158,7 +168,7 @@ impl<'a> Backward<'a> {
             }
         };
         let (retain_graph, higher_order) = (self.retain_graph || self.create_graph, self.create_graph);
-        Pass { wanted, retain_graph, higher_order, hook: self.hook.as_deref_mut() }.run(root, seed)
+        Pass { wanted, retain_graph, higher_order, hook: self.hook.as_deref_mut() }.run(root, &seed, finish)
     }
 }
 

@@ -1,79 +1,28 @@
 //! Activation checkpointing: forgetting a part of the graph, and computing it again in the backward pass.
 
-use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::engine::ancestors;
-use super::{Node, enable_grad, is_grad_enabled};
-use crate::backend::Draw;
+use super::node::ancestors;
+use super::{Node, enable_grad, is_grad_enabled, replay};
 use crate::call::{op, user_code};
 use crate::error::{Result, ensure};
-use crate::{Tensor, TensorId, autocast};
+use crate::slicing::Region;
+use crate::{DType, Tensor, TensorId, autocast};
 
-/// The random draws of one checkpointed call.
-enum Tape {
-    Recording(Vec<Draw>),
-    Replaying(std::vec::IntoIter<Draw>),
-}
-
-thread_local! {
-    /// One for each checkpointed call that is running, the innermost last.
-    static TAPES: RefCell<Vec<Tape>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Whether this is the second run of a checkpointed function, which must not repeat its side effects.
-pub fn is_recomputing() -> bool {
-    TAPES.with_borrow(|tapes| tapes.iter().any(|tape| matches!(tape, Tape::Replaying(_))))
-}
-
-/// `advance()` on the first run of a checkpointed function, and what that returned on the second.
-pub(crate) fn replayable(advance: impl FnOnce() -> Draw) -> Draw {
-    TAPES.with_borrow_mut(|tapes| {
-        let replaying = tapes.iter().rposition(|tape| matches!(tape, Tape::Replaying(_)));
-        let (outer, inner) = tapes.split_at_mut(replaying.map_or(0, |position| position + 1));
-        let replayed = if let Some(Tape::Replaying(draws)) = outer.last_mut() { draws.next() } else { None };
-        let draw = replayed.unwrap_or_else(advance);
-        for tape in inner {
-            if let Tape::Recording(draws) = tape {
-                draws.push(draw);
-            }
-        }
-        draw
-    })
-}
-
-/// Returns what `body` does, and the draws that the tape recorded.
-fn with_tape<T>(tape: Tape, body: impl FnOnce() -> T) -> (T, Vec<Draw>) {
-    struct Pop;
-
-    impl Drop for Pop {
-        fn drop(&mut self) {
-            TAPES.with_borrow_mut(Vec::pop);
-        }
-    }
-
-    TAPES.with_borrow_mut(|tapes| tapes.push(tape));
-    let _pop = Pop;
-    let result = body();
-    TAPES.with_borrow_mut(|tapes| match tapes.last_mut() {
-        Some(Tape::Recording(draws)) => (result, std::mem::take(draws)),
-        _ => (result, Vec::new()),
-    })
-}
-
-/// The nodes from before `start` that `output` reads directly, and the leaves made since.
-fn boundary(output: &Tensor, start: TensorId) -> Vec<Arc<Node>> {
-    let is_boundary = |node: &Node| node.sequence < start.0 || node.is_leaf();
-    let found = output.node().map(|root| ancestors(root, is_boundary)).unwrap_or_default();
-    found.into_iter().filter(|node| is_boundary(node)).cloned().collect()
-}
+/// How many elements of the first output are kept to check the second. They take next to no memory, and still lie in
+/// most rows of a batch.
+const SAMPLE_LENGTH: usize = 256;
 
 /// `function(inputs)`, keeping only the inputs for the backward pass, which runs the function again. It trades time
 /// for the memory of the activations inside.
 ///
-/// Gradients also reach whatever the function captures, such as a module in an `Arc`. The second run gets the same
-/// random numbers and the same [`autocast`](crate::autocast), and does not update running statistics. It reads
-/// a parameter anew, so step the optimizer only after the backward pass.
+/// Gradients also reach whatever the function captures, such as a module in an `Arc`. The second run sees what the
+/// first saw on the calling thread: the same parameters and buffers, frozen or not, the same modes, random numbers and
+/// [`autocast`](crate::autocast). It changes none of them, so running statistics are updated once.
+///
+/// Other state, and whatever another thread reads, cannot be replayed. The backward pass compares a sample of the two
+/// outputs, for which it waits for a GPU, and fails if they differ by more than rounding.
 #[doc = example!(
     "let w = Tensor::new([2.0f32], &cpu)?.requires_grad()?;",
     "let x = Tensor::new([3.0f32], &cpu)?;",
@@ -92,27 +41,84 @@ pub fn checkpoint(
     }
     op("checkpoint", &inputs[..], || {
         let (start, precision) = (TensorId::next(), autocast::target());
-        let (output, draws) = with_tape(Tape::Recording(Vec::new()), || user_code(|| function(&inputs)));
-        let output = output?;
-        let nodes = boundary(&output, start);
-        if nodes.is_empty() {
+        let (output, log) = replay::record(start, || user_code(|| function(&inputs)));
+        let (output, log) = (output?, Arc::new(log));
+        let Graph { boundary, tolerance } = Graph::of(&output, start);
+        if boundary.is_empty() {
             return Ok(output);
         }
         // A pending result would keep the activations alive.
         output.evaluate()?;
-        let (ids, inputs): (Vec<_>, _) = (nodes.iter().map(|node| Some(node.id)).collect(), inputs.clone());
-        Ok(Node::attach(output.detach(), nodes.into_iter(), move |step| {
+        let first_sample = sample(&output)?;
+        let (ids, inputs): (Vec<_>, _) = (boundary.iter().map(|node| Some(node.id)).collect(), inputs.clone());
+        Ok(Node::attach(output.detach(), boundary.into_iter(), move |step| {
             let restart = TensorId::next();
             let rerun = || enable_grad(|| autocast::with_target(precision, || user_code(|| function(&inputs))));
-            let output = with_tape(Tape::Replaying(draws.clone().into_iter()), rerun).0?;
-            let nodes = boundary(&output, restart);
-            let is_familiar = |node: &Arc<Node>| node.sequence > restart.0 || ids.contains(&Some(node.id));
+            let output = replay::replay(restart, &log, rerun)?;
+            let (nodes, known) = (Graph::of(&output, restart).boundary, HashSet::<_>::from_iter(ids.iter().flatten()));
+            let is_familiar = |node: &Arc<Node>| node.sequence > restart.0 || known.contains(&node.id);
+            let has_same_form = output.dims() == step.grad.dims() && output.dtype() == step.grad.dtype();
             ensure!(
-                output.dims() == step.grad.dims() && nodes.len() == ids.len() && nodes.iter().all(is_familiar),
+                has_same_form && nodes.len() == ids.len() && nodes.iter().all(is_familiar),
                 Autograd,
                 "the function used other tensors when it ran again"
+            );
+            ensure!(
+                agree(&on_host(&first_sample)?, &on_host(&sample(&output)?)?, tolerance),
+                Autograd,
+                "the function gave another result when it ran again; it must not depend on state of its own that \
+                 changes, nor draw random numbers or read a module on another thread"
             );
             step.through(&output, &ids)
         }))
     })
+}
+
+/// What a run of the function recorded.
+struct Graph {
+    /// The nodes from before the run that it reads directly, and the leaves made since.
+    boundary: Vec<Arc<Node>>,
+    /// How far rounding alone may move its output, as a share of that.
+    tolerance: f64,
+}
+
+impl Graph {
+    fn of(output: &Tensor, start: TensorId) -> Graph {
+        let is_boundary = |node: &Node| node.sequence < start.0 || node.is_leaf();
+        let found = output.node().map(|root| ancestors(root, is_boundary)).unwrap_or_default();
+        Graph {
+            tolerance: found.iter().map(|node| rounding_tolerance(node.dtype)).fold(0.0, f64::max),
+            boundary: found.into_iter().filter(|node| is_boundary(node)).cloned().collect(),
+        }
+    }
+}
+
+/// A GPU may fuse the second run differently, and a function may add in the order of a hash map. Halves are summed in
+/// `f32`, so only their last rounding can flip.
+fn rounding_tolerance(dtype: DType) -> f64 {
+    let roundings = if dtype == dtype.widened() { 1024.0 } else { 2.0 };
+    roundings * dtype.float_limits().1
+}
+
+/// Evenly spread elements. Their distance shares no factor with any size, or they could all lie in one column.
+fn sample(output: &Tensor) -> Result<Tensor> {
+    fn greatest_common_divisor(a: usize, b: usize) -> usize {
+        if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+    }
+    let numel = output.numel();
+    let step = (numel.div_ceil(SAMPLE_LENGTH)..).find(|&step| greatest_common_divisor(step, numel) == 1).unwrap_or(1);
+    output.detach().reshaped(&[numel])?.copied_region(&Region::range(0, 0, numel.div_ceil(step), step))
+}
+
+fn on_host(sample: &Tensor) -> Result<Vec<f64>> {
+    if sample.dtype() == DType::F64 {
+        return sample.to_vec();
+    }
+    Ok(sample.widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect())
+}
+
+fn agree(first: &[f64], second: &[f64], tolerance: f64) -> bool {
+    let size = first.iter().filter(|a| a.is_finite()).fold(0.0, |size: f64, &a| size.hypot(a));
+    let differing = first.iter().zip(second).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()));
+    differing.fold(0.0, |distance: f64, (a, b)| distance.hypot(a - b)) <= tolerance * size
 }

@@ -1,26 +1,44 @@
 //! The backward pass.
+//!
+//! It frees the graph as it goes, so it cannot start again after a failure. Instead each of its moves happens wholly or
+//! not at all, and a pass that fails is left with the output's node, where the same call takes it up again.
 
-use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::node::Rule;
-use super::{Gradients, InputGradients, Node, Retention, Step, record, record_joint, with_grad};
+use super::entry::{Contribution, Entry};
+use super::node::{Rule, ancestors};
+use super::{Gradients, InputGradients, Node, Step, with_grad};
+use crate::backend::Site;
 use crate::call::{Call, user_code};
-use crate::error::{Error, Result, ensure};
-use crate::slicing::Region;
-use crate::value::Fresh;
+use crate::error::{Error, Result};
 use crate::{Tensor, TensorId, autocast, fusion};
 
 pub(super) type Hook<'a> = dyn FnMut(TensorId, &Tensor) -> Result<()> + 'a;
 
+#[derive(PartialEq)]
 pub(super) enum Wanted {
     Leaves,
     These(HashSet<TensorId>),
     /// Partial derivatives: nothing flows on through one of these to another, since an outer pass sees to that.
     Boundary(HashSet<TensorId>),
+}
+
+impl Wanted {
+    /// The nodes between `root` and the wanted ones, and those at which the search for them stopped.
+    pub fn search<'a>(&self, root: &'a Arc<Node>) -> Vec<&'a Arc<Node>> {
+        match self {
+            Wanted::Leaves => ancestors(root, |_| false),
+            Wanted::These(ids) => {
+                // What is older than all of them was not computed from any, so a loop never searches its whole past.
+                let oldest = ids.iter().min().copied();
+                ancestors(root, |node| oldest.is_none_or(|oldest| node.id <= oldest))
+            }
+            Wanted::Boundary(ids) => ancestors(root, |node| ids.contains(&node.id)),
+        }
+    }
 }
 
 pub(super) struct Pass<'a, 'h> {
@@ -30,59 +48,61 @@ pub(super) struct Pass<'a, 'h> {
     pub hook: Option<&'a mut Hook<'h>>,
 }
 
-/// A node that lies between the output and a wanted tensor.
-struct Entry {
-    node: Arc<Node>,
-    is_wanted: bool,
-    /// The entries of those inputs that need a gradient.
-    inputs: SmallVec<[Option<usize>; 3]>,
-    unfinished_consumers: usize,
-    gradient: Option<Tensor>,
+/// How far a pass has come.
+#[derive(Default)]
+struct Progress {
+    /// The nodes whose rules have yet to run, inputs first.
+    entries: Vec<Entry>,
+    /// What the last rule gave and has yet to be added, last first: the rule's op, the input's entry, and its share.
+    unadded: Vec<(Site, usize, Option<Contribution>)>,
+    gradients: Gradients,
 }
 
-/// Every node that `root` depends on, inputs first. The search does not look behind a node that `stops`.
-///
-/// A parameter gets a new leaf whenever it is set or unfrozen. Those have one id, and only the newest is listed.
-pub(super) fn ancestors(root: &Arc<Node>, stops: impl Fn(&Node) -> bool) -> Vec<&Arc<Node>> {
-    let (mut found, mut seen, mut next) = (vec![root], HashSet::from([root.sequence]), 0);
-    while let Some(&node) = found.get(next) {
-        if !stops(node) {
-            found.extend(node.inputs.iter().flatten().filter(|input| seen.insert(input.sequence)));
-        }
-        next += 1;
-    }
-    // A leaf's id is no greater than its sequence, and any other node's equals it, so this order is topological too.
-    found.sort_unstable_by_key(|node| (node.id, Reverse(node.sequence)));
-    found.dedup_by_key(|node| node.id);
-    found
+pub(super) struct Interrupted {
+    wanted: Wanted,
+    seed: Tensor,
+    progress: Progress,
 }
 
 impl Pass<'_, '_> {
-    pub fn run(mut self, root: &Arc<Node>, seed: Tensor) -> Result<Gradients> {
-        let (mut entries, mut gradients) = (self.entries(root), Gradients::new());
-        let Some(last) = entries.last_mut() else { return Ok(gradients) };
-        last.gradient = Some(seed);
-        with_grad(self.higher_order, || {
-            autocast::with_target(None, || {
-                while let Some(entry) = entries.pop() {
-                    self.finish(entry, &mut entries, &mut gradients)?;
-                }
-                // A stored gradient must not keep activations alive through a pending recipe.
-                fusion::evaluate_together(&gradients.iter().map(|(_, gradient)| gradient.value()).collect::<Vec<_>>())
-            })
-        })?;
-        Ok(gradients)
+    /// `finish` is the pass's last move.
+    pub fn run(
+        mut self,
+        root: &Arc<Node>,
+        seed: &Tensor,
+        finish: impl FnOnce(&mut Gradients) -> Result<()>,
+    ) -> Result<Gradients> {
+        let mut progress = self.resume(root, seed)?.unwrap_or_else(|| self.begin(root, seed));
+        let advanced = with_grad(self.higher_order, || autocast::without_autocast(|| self.advance(&mut progress)));
+        let Err(error) = advanced.and_then(|()| finish(&mut progress.gradients)) else { return Ok(progress.gradients) };
+        // Otherwise nothing has been freed, and the root would own itself.
+        if !self.retain_graph && progress.entries.last().is_none_or(|entry| entry.node.id != root.id) && !root.is_leaf()
+        {
+            root.replace_interrupted(Some(Box::new(Interrupted { wanted: self.wanted, seed: seed.clone(), progress })));
+        }
+        Err(error)
     }
 
-    fn entries(&self, root: &Arc<Node>) -> Vec<Entry> {
-        let is_boundary = |node: &Node| matches!(&self.wanted, Wanted::Boundary(ids) if ids.contains(&node.id));
+    fn resume(&self, root: &Node, seed: &Tensor) -> Result<Option<Progress>> {
+        let Some(earlier) = root.replace_interrupted(None) else { return Ok(None) };
+        let is_alike = !self.retain_graph && earlier.wanted == self.wanted;
+        match if is_alike { earlier.seed.equal(seed) } else { Ok(false) } {
+            Ok(true) => Ok(Some(earlier.progress)),
+            other => {
+                root.replace_interrupted(Some(earlier));
+                other.map(|_| None)
+            }
+        }
+    }
+
+    fn begin(&self, root: &Arc<Node>, seed: &Tensor) -> Progress {
         let (mut entries, mut positions) = (Vec::<Entry>::new(), HashMap::new());
-        for node in ancestors(root, is_boundary) {
+        for node in self.wanted.search(root) {
             let is_wanted = match &self.wanted {
                 Wanted::Leaves => node.is_leaf(),
                 Wanted::These(ids) | Wanted::Boundary(ids) => ids.contains(&node.id),
             };
-            let edges = if is_boundary(node) { &[][..] } else { &node.inputs };
+            let edges = if is_wanted && matches!(self.wanted, Wanted::Boundary(_)) { &[][..] } else { &node.inputs };
             let inputs: SmallVec<_> = edges.iter().map(|input| positions.get(&input.as_ref()?.id).copied()).collect();
             if is_wanted || inputs.iter().any(Option::is_some) {
                 inputs.iter().flatten().for_each(|&input: &usize| entries[input].unfinished_consumers += 1);
@@ -90,80 +110,84 @@ impl Pass<'_, '_> {
                 entries.push(Entry { node: node.clone(), is_wanted, inputs, unfinished_consumers: 0, gradient: None });
             }
         }
-        entries
+        if let Some(last) = entries.last_mut() {
+            last.gradient = Some(seed.clone());
+        }
+        Progress { entries, ..Progress::default() }
     }
 
-    /// Passes a complete gradient on to the node's inputs.
-    fn finish(&mut self, mut entry: Entry, earlier: &mut [Entry], gradients: &mut Gradients) -> Result<()> {
-        self.deliver(&mut entry, gradients)?;
-        let Entry { node, inputs, gradient, .. } = entry;
-        let needed: SmallVec<[bool; 4]> = inputs.iter().map(Option::is_some).collect();
-        if let Some(grad) = gradient.filter(|_| needed.contains(&true)) {
-            let _call = Call::resume(node.site, true);
-            let blame = |error: Error| node.site.blame(error.context("in the backward pass"));
-            let Pass { higher_order, retain_graph, .. } = *self;
-            let step = Step { grad: &grad, needed: &needed, node: &node, higher_order, retain_graph };
-            let contributions = node.rule.run(&step).map_err(blame)?;
-            // The contribution may be this very tensor, and can be added to in place only if it is not held here.
-            drop(grad);
-            for (contribution, input) in contributions.into_iter().zip(&inputs) {
-                if let (Some(contribution), Some(input)) = (contribution, input) {
-                    match &node.rule {
-                        Rule::Part(region) => earlier[*input].add_part(region, contribution, higher_order),
-                        _ => earlier[*input].add(contribution, higher_order),
-                    }
-                    .map_err(blame)?;
+    fn advance(&mut self, Progress { entries, unadded, gradients }: &mut Progress) -> Result<()> {
+        // The hook of a second try has not seen what the first one completed.
+        gradients.iter().try_for_each(|(id, gradient)| self.show(id, gradient))?;
+        loop {
+            while let Some((site, input, contribution)) = unadded.last() {
+                let entry = &mut entries[*input];
+                if let Some(contribution) = contribution {
+                    on_behalf_of(*site, || entry.add(contribution, self.higher_order))?;
+                }
+                unadded.pop();
+                entry.unfinished_consumers -= 1;
+                // Leaves are the oldest nodes, and would otherwise all wait for the end of the pass.
+                if entry.unfinished_consumers == 0 && entry.node.is_leaf() {
+                    self.deliver(entry, gradients)?;
                 }
             }
+            let Some(entry) = entries.last_mut() else { break };
+            self.deliver(entry, gradients)?;
+            let site = entry.node.site;
+            let mut contributions = on_behalf_of(site, || self.run_rule(entry))?.into_iter();
+            let shares = entry.inputs.iter().map(|&input| (input, contributions.next().flatten()));
+            unadded.extend(shares.filter_map(|(input, contribution)| Some((site, input?, contribution))));
+            unadded.reverse();
+            entries.pop();
         }
-        for &input in inputs.iter().flatten() {
-            earlier[input].unfinished_consumers -= 1;
-            // Leaves are the oldest nodes, and would otherwise all wait for the end of the pass.
-            if earlier[input].unfinished_consumers == 0 && earlier[input].node.is_leaf() {
-                self.deliver(&mut earlier[input], gradients)?;
+        // A stored gradient must not keep activations alive through a pending recipe.
+        fusion::evaluate_together(&gradients.iter().map(|(_, gradient)| gradient.value()).collect::<Vec<_>>())
+    }
+
+    /// What a complete gradient contributes to those of the node's inputs.
+    fn run_rule(
+        &self,
+        Entry { node, inputs, gradient, .. }: &mut Entry,
+    ) -> Result<SmallVec<[Option<Contribution>; 3]>> {
+        let needed: SmallVec<[bool; 4]> = inputs.iter().map(Option::is_some).collect();
+        let Some(grad) = gradient.as_mut().filter(|_| needed.contains(&true)) else { return Ok(SmallVec::new()) };
+        let Pass { higher_order, retain_graph, .. } = *self;
+        let whole = |grad: Option<Tensor>| grad.map(Contribution::Whole);
+        let contributions = match node.rule()? {
+            Rule::Function(function) => function(&Step { grad, needed: &needed, node, higher_order, retain_graph })?
+                .into_iter()
+                .map(whole)
+                .collect(),
+            Rule::Read(add_into) => smallvec![Some(Contribution::Part(grad.clone(), add_into))],
+            Rule::Write(split_off) => {
+                let of_source = split_off(grad, [needed[0], needed[1]])?;
+                smallvec![whole(gradient.take()), whole(of_source)]
             }
+        };
+        if !retain_graph {
+            node.free_rule();
         }
-        Ok(())
+        Ok(contributions)
     }
 
     fn deliver(&mut self, entry: &mut Entry, gradients: &mut Gradients) -> Result<()> {
-        if let Some(gradient) = entry.gradient.as_ref().filter(|_| std::mem::take(&mut entry.is_wanted)) {
-            if let Some(hook) = &mut self.hook {
-                user_code(|| hook(entry.node.id, gradient))?;
-            }
-            gradients.insert(entry.node.id, gradient.clone());
-        }
-        Ok(())
+        let Some(gradient) = entry.gradient.as_ref().filter(|_| std::mem::take(&mut entry.is_wanted)) else {
+            return Ok(());
+        };
+        gradients.insert(entry.node.id, gradient.clone());
+        self.show(entry.node.id, gradient)
+    }
+
+    fn show(&mut self, id: TensorId, gradient: &Tensor) -> Result<()> {
+        self.hook.as_mut().map_or(Ok(()), |hook| user_code(|| hook(id, gradient)))
     }
 }
 
-impl Entry {
-    fn add(&mut self, contribution: Tensor, higher_order: bool) -> Result<()> {
-        let Node { layout, dtype, device, .. } = &*self.node;
-        ensure!(contribution.device() == device, Device, "a gradient is on {}, not {device}", contribution.device());
-        let contribution = contribution.summed_to(layout.dims(), *dtype)?;
-        // A permuted sum keeps its order in memory whether or not a pending result holds it, so fusing changes no bit.
-        let is_permuted = |sum: &Tensor| !sum.is_contiguous() && !sum.layout().may_overlap();
-        match &mut self.gradient {
-            Some(sum) if !higher_order && (sum.is_exclusive() || is_permuted(sum)) => sum.add_(&contribution)?,
-            Some(sum) => *sum = sum.add(&contribution)?,
-            None => self.gradient = Some(contribution),
-        }
-        Ok(())
-    }
-
-    fn add_part(&mut self, region: &Region, part: Tensor, higher_order: bool) -> Result<()> {
-        let Node { layout, dtype, device, .. } = &*self.node;
-        // In the tensor's own order in memory, so that the gradient of a permutation before it needs no copy.
-        let zeros = || Fresh::ordered_like(layout, *dtype, device)?.filled(0);
-        if higher_order {
-            return self.add(zeros()?.with_region(region, &part)?, true);
-        }
-        let mut sum = self.gradient.take().map_or_else(zeros, Ok)?;
-        sum.region_mut(region.clone()).add_(&part)?;
-        self.gradient = Some(sum);
-        Ok(())
-    }
+/// Runs a part of the gradient of the op at `site`, which errors and the profile then name.
+fn on_behalf_of<T>(site: Site, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _call = Call::resume(site, true);
+    body().map_err(|error: Error| site.blame(error.context("in the backward pass")))
 }
 
 impl Step<'_> {
@@ -175,32 +199,7 @@ impl Step<'_> {
             higher_order: self.higher_order,
             hook: None,
         };
-        let gradients = output.node().map_or(Ok(Gradients::new()), |root| pass.run(root, self.grad.clone()))?;
+        let gradients = output.node().map_or(Ok(Gradients::new()), |root| pass.run(root, self.grad, |_| Ok(())))?;
         Ok(boundary.iter().map(|id| gradients.get((*id)?).cloned()).collect())
     }
-}
-
-/// Records the `output` of a fused kernel. `kernel` runs its backward kernel. If that declines, or the gradients will
-/// be differentiated again, the op's `composition` from other ops is run and differentiated instead.
-pub(crate) fn record_fused<const N: usize>(
-    output: Tensor,
-    inputs: [Option<&Tensor>; N],
-    kernel: impl Fn(&Step<'_>, &[Option<Tensor>; N]) -> Result<Option<InputGradients>> + Send + Sync + 'static,
-    composition: impl Fn(&[Option<Tensor>; N]) -> Result<Tensor> + Send + Sync + 'static,
-) -> Tensor {
-    let saved = inputs.map(|input| input.cloned());
-    record_joint(output, &inputs, Retention::Free, move |step| {
-        if !step.higher_order
-            && let Some(gradients) = kernel(step, &saved)?
-        {
-            return Ok(gradients);
-        }
-        let (output, boundary) = with_grad(true, || {
-            // One tensor may be several of the inputs, and each has a gradient of its own.
-            let alias = |input: &Tensor| record(input.detach(), input, Retention::Keep, |step| Ok(step.grad.clone()));
-            let aliases = saved.each_ref().map(|input| input.as_ref().map(alias));
-            composition(&aliases).map(|output| (output, aliases.map(|alias| alias.map(|alias| alias.id()))))
-        })?;
-        step.through(&output, &boundary)
-    })
 }

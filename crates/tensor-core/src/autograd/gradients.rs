@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Index;
 
-use indexmap::IndexMap;
-
-use crate::call::op;
+use super::is_recording;
+use crate::call::{Call, op};
 use crate::error::{Result, ensure};
+use crate::ordered_map::OrderedMap;
 use crate::{Tensor, TensorId};
 
 /// Gradients by the tensor that they belong to, in the order in which they were completed.
@@ -25,7 +25,7 @@ use crate::{Tensor, TensorId};
     "}",
 )]
 #[derive(Clone, Debug, Default)]
-pub struct Gradients(IndexMap<TensorId, Tensor>);
+pub struct Gradients(OrderedMap<TensorId, Tensor>);
 
 impl From<&Tensor> for TensorId {
     fn from(tensor: &Tensor) -> TensorId {
@@ -56,7 +56,7 @@ impl Gradients {
 
     /// Takes a gradient out.
     pub fn remove(&mut self, key: impl Into<TensorId>) -> Option<Tensor> {
-        self.0.shift_remove(&key.into())
+        self.0.remove(&key.into())
     }
 
     /// The gradients of these keys alone, such as one network's parameters, for clipping them apart from the rest.
@@ -67,10 +67,9 @@ impl Gradients {
         "assert!(gradients.get(&w).is_some() && gradients.get(&x).is_none());",
     )]
     #[must_use]
-    pub fn only(mut self, keys: impl IntoIterator<Item: Into<TensorId>>) -> Gradients {
+    pub fn only(self, keys: impl IntoIterator<Item: Into<TensorId>>) -> Gradients {
         let kept: HashSet<TensorId> = keys.into_iter().map(Into::into).collect();
-        self.0.retain(|id, _| kept.contains(id));
-        self
+        self.0.into_entries().filter(|(id, _)| kept.contains(id)).collect()
     }
 
     /// The number of gradients.
@@ -80,7 +79,7 @@ impl Gradients {
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     /// Every gradient with its key.
@@ -93,27 +92,42 @@ impl Gradients {
         self.0.iter_mut().map(|(&id, gradient)| (id, gradient))
     }
 
-    /// Adds `other`'s gradients to these, in place: how several small batches make one step.
+    /// Adds `other`'s gradients to these, in place: how several small batches make one step. On an error none is added.
     #[track_caller]
     pub fn accumulate(&mut self, other: &Gradients) -> Result<()> {
+        let mut replacements = Vec::new();
+        let mut in_place = Vec::new();
         for (id, gradient) in other.iter() {
-            if let Some(sum) = self.get(id) {
-                op("accumulate", (sum, gradient), || {
-                    ensure!(sum.dims() == gradient.dims(), Shape, "two gradients of one tensor differ in shape");
-                    sum.check_same_kind(gradient)
-                })?;
+            let Some(sum) = self.get_mut(id) else {
+                replacements.push((id, gradient.clone()));
+                continue;
+            };
+            let call = Call::enter("accumulate");
+            let prepared = prepare_sum(sum, gradient);
+            match call.finish(prepared, &(&*sum, gradient))? {
+                Some(new) => replacements.push((id, new)),
+                None => in_place.push((id, gradient)),
             }
         }
-        op("accumulate", (), || other.iter().try_for_each(|(id, gradient)| self.add_to(id, gradient)))
-    }
-
-    fn add_to(&mut self, id: TensorId, gradient: &Tensor) -> Result<()> {
-        match self.get_mut(id) {
-            Some(sum) => sum.add_(gradient)?,
-            None => drop(self.insert(id, gradient.clone())),
-        }
+        op("accumulate", (), || {
+            in_place
+                .into_iter()
+                .try_for_each(|(id, gradient)| self.get_mut(id).map_or(Ok(()), |sum| sum.add_(gradient)))
+        })?;
+        replacements.into_iter().for_each(|(id, gradient)| drop(self.insert(id, gradient)));
         Ok(())
     }
+}
+
+/// Does all that can fail in adding `gradient` to `sum`. That is the whole sum, if autograd must record it.
+fn prepare_sum(sum: &mut Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+    ensure!(sum.dims() == gradient.dims(), Shape, "two gradients of one tensor differ in shape");
+    sum.check_same_kind(gradient)?;
+    if is_recording([&*sum, gradient]) {
+        return sum.add(gradient).map(Some);
+    }
+    gradient.evaluate()?;
+    sum.output().map(|_| None)
 }
 
 impl<K: Into<TensorId>> Index<K> for Gradients {

@@ -4,26 +4,28 @@
 //! [`Tensor::backward`] returns the [`Gradients`] and frees what the graph saved.
 
 mod backward;
-pub(crate) mod checkpoint;
+mod checkpoint;
 mod custom;
 mod engine;
+mod entry;
 mod gradcheck;
 pub(crate) mod gradients;
 mod history;
 pub(crate) mod mode;
 mod node;
+mod recording;
+pub(crate) mod replay;
 
 pub use backward::{Backward, grad};
 pub use checkpoint::checkpoint;
-pub(crate) use checkpoint::replayable;
 pub use custom::{BackwardContext, CustomOp, apply};
-pub(crate) use engine::record_fused;
 pub use gradcheck::{GradCheck, gradcheck};
 use gradients::Gradients;
 pub use history::History;
 pub use mode::{enable_grad, is_grad_enabled};
 pub(crate) use mode::{is_recording, no_grad, with_grad};
-pub(crate) use node::{InputGradients, Node, Retention, Step, record, record_joint, record_region};
+pub(crate) use node::{InputGradients, Node, Retention, Step};
+pub(crate) use recording::{record, record_fused, record_joint, record_read, record_region, record_write};
 
 use crate::call::op;
 use crate::error::{Result, ensure};
@@ -38,16 +40,19 @@ impl Tensor {
     )]
     #[track_caller]
     pub fn requires_grad(&self) -> Result<Tensor> {
-        if self.is_tracked() { Ok(self.clone()) } else { self.leaf_with_id(TensorId::next()) }
-    }
-
-    #[track_caller]
-    pub(crate) fn leaf_with_id(&self, id: TensorId) -> Result<Tensor> {
+        if self.is_tracked() {
+            return Ok(self.clone());
+        }
         op("requires_grad", self, || {
             ensure!(self.dtype().is_float(), DType, "only floats have gradients");
             self.evaluate()?;
-            Ok(self.detach().with_node(Node::leaf(self, id)))
+            Ok(self.leaf_with_id(TensorId::next()))
         })
+    }
+
+    /// The tensor must be a float.
+    pub(crate) fn leaf_with_id(&self, id: TensorId) -> Tensor {
+        self.detach().with_node(Node::leaf(self, id))
     }
 
     /// Whether gradients flow through it: PyTorch's `requires_grad` attribute.

@@ -1,20 +1,20 @@
-//! The graph, and how an op adds itself to it.
+//! The graph: its nodes, their rules, and searching and dropping it without recursion.
 
-use std::sync::{Arc, Mutex};
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::is_recording;
+use super::engine::Interrupted;
 use crate::backend::{Layout, Site, lock};
 use crate::error::{Result, bail};
-use crate::slicing::Region;
 use crate::{DType, Device, Tensor, TensorId};
 
 /// One for each input. A gradient may still have the shape that its input was broadcast to, and any float dtype.
 /// `None` is right only where the step does not need one, or the output does not depend on that input.
 pub(crate) type InputGradients = SmallVec<[Option<Tensor>; 3]>;
-
-type Function = Arc<dyn Fn(&Step<'_>) -> Result<InputGradients> + Send + Sync>;
 
 /// A tracked tensor's place in the graph. It holds none of the tensor's elements.
 pub(crate) struct Node {
@@ -26,16 +26,34 @@ pub(crate) struct Node {
     pub dtype: DType,
     pub device: Device,
     pub inputs: SmallVec<[Option<Arc<Node>>; 3]>,
-    pub rule: Rule,
+    /// `None` for a leaf.
+    retention: Option<Retention>,
+    held: Mutex<Held>,
 }
 
-pub(crate) enum Rule {
-    Leaf,
-    /// The tensor is a part of its input. The engine adds its gradient into that part, so that taking many parts of
-    /// one tensor costs no more than their sizes.
-    Part(Region),
-    Function(Mutex<Option<Function>>, Retention),
+/// What a node holds that may itself hold tensors, and through them other nodes.
+#[derive(Default)]
+struct Held {
+    rule: Option<Rule>,
+    /// A backward pass from this node that failed after it had freed a part of the graph.
+    interrupted: Option<Box<Interrupted>>,
 }
+
+/// How the gradient of a node's output reaches its inputs. A rule that fails has changed nothing.
+#[derive(Clone)]
+pub(super) enum Rule {
+    Function(Arc<Function>),
+    /// The output was read from a part of the one input. The rule adds the gradient into that part of the input's, so
+    /// that taking many parts of one tensor costs no more than their sizes.
+    Read(Arc<AddInto>),
+    /// The output is input 0 after input 1 was written into a part of it. Given whether each needs a gradient, the rule
+    /// turns the output's into that of input 0 in place, and returns that of input 1.
+    Write(Arc<SplitOff>),
+}
+
+type Function = dyn Fn(&Step<'_>) -> Result<InputGradients> + Send + Sync;
+pub(super) type AddInto = dyn Fn(&mut Tensor, &Tensor) -> Result<()> + Send + Sync;
+type SplitOff = dyn Fn(&mut Tensor, [bool; 2]) -> Result<Option<Tensor>> + Send + Sync;
 
 /// What a backward pass does with a rule that it has run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,8 +92,8 @@ impl Step<'_> {
 }
 
 impl Node {
-    fn new(output: &Tensor, inputs: &[Option<&Tensor>], rule: Rule) -> Node {
-        let id = TensorId::next();
+    pub(super) fn new(output: &Tensor, inputs: &[Option<&Tensor>], rule: Option<(Rule, Retention)>) -> Node {
+        let (id, (rule, retention)) = (TensorId::next(), rule.unzip());
         Node {
             id,
             sequence: id.0,
@@ -84,12 +102,13 @@ impl Node {
             dtype: output.dtype(),
             device: output.device().clone(),
             inputs: inputs.iter().map(|input| input.and_then(Tensor::node).cloned()).collect(),
-            rule,
+            retention,
+            held: Mutex::new(Held { rule, interrupted: None }),
         }
     }
 
     pub fn leaf(tensor: &Tensor, id: TensorId) -> Arc<Node> {
-        let mut node = Node::new(tensor, &[], Rule::Leaf);
+        let mut node = Node::new(tensor, &[], None);
         node.id = id;
         Arc::new(node)
     }
@@ -100,79 +119,96 @@ impl Node {
         inputs: impl Iterator<Item = Arc<Node>>,
         rule: impl Fn(&Step<'_>) -> Result<InputGradients> + Send + Sync + 'static,
     ) -> Tensor {
-        let mut node = Node::new(&output, &[], Rule::Function(Mutex::new(Some(Arc::new(rule))), Retention::Free));
+        let mut node = Node::new(&output, &[], Some((Rule::Function(Arc::new(rule)), Retention::Free)));
         node.inputs = inputs.map(Some).collect();
         output.with_node(Arc::new(node))
     }
 
     pub fn is_leaf(&self) -> bool {
-        matches!(self.rule, Rule::Leaf)
+        self.retention.is_none()
     }
-}
 
-impl Rule {
-    pub(super) fn run(&self, step: &Step<'_>) -> Result<InputGradients> {
-        let Rule::Function(slot, retention) = self else { return Ok(smallvec![Some(step.grad.clone())]) };
-        let function = {
-            let mut slot = lock(slot);
-            if step.retain_graph || *retention == Retention::Keep { slot.clone() } else { slot.take() }
+    pub(super) fn rule(&self) -> Result<Rule> {
+        let Some(rule) = lock(&self.held).rule.clone() else {
+            bail!(Autograd, "an earlier backward pass freed this part of the graph; give it `with_retain_graph`")
         };
-        match function {
-            Some(function) => function(step),
-            None => {
-                bail!(Autograd, "an earlier backward pass freed this part of the graph; give it `with_retain_graph`")
-            }
+        Ok(rule)
+    }
+
+    /// Lets go of what the rule saved.
+    pub(super) fn free_rule(&self) {
+        if self.retention == Some(Retention::Free) {
+            let _dropped_after_unlocking = lock(&self.held).rule.take();
         }
     }
+
+    pub(super) fn replace_interrupted(&self, pass: Option<Box<Interrupted>>) -> Option<Box<Interrupted>> {
+        std::mem::replace(&mut lock(&self.held).interrupted, pass)
+    }
 }
 
-// A long chain would overflow the stack if each node dropped the next.
+/// Every node that `root` depends on, inputs first. The search does not look behind a node that `stops`.
+///
+/// A parameter gets a new leaf whenever it is set or unfrozen. Those have one id, and only the newest is listed.
+pub(super) fn ancestors(root: &Arc<Node>, stops: impl Fn(&Node) -> bool) -> Vec<&Arc<Node>> {
+    let (mut found, mut seen, mut next) = (vec![root], HashSet::from([root.sequence]), 0);
+    while let Some(&node) = found.get(next) {
+        if !stops(node) {
+            found.extend(node.inputs.iter().flatten().filter(|input| seen.insert(input.sequence)));
+        }
+        next += 1;
+    }
+    // A leaf's id is no greater than its sequence, and any other node's equals it, so this order is topological too.
+    found.sort_unstable_by_key(|node| (node.id, Reverse(node.sequence)));
+    found.dedup_by_key(|node| node.id);
+    found
+}
+
+/// All through which a dropped node can own others.
+type Remains = (SmallVec<[Option<Arc<Node>>; 3]>, Held);
+
+thread_local! {
+    /// While a node is being dropped, what is left of the nodes that have gone with it.
+    static UNDROPPED: RefCell<Option<Vec<Remains>>> = const { RefCell::new(None) };
+}
+
+// A long chain would overflow the stack if each node dropped the next. A user's closure can capture any tensor, so the
+// inputs do not tell which nodes go with this one: those find the list themselves.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut orphans: SmallVec<[Arc<Node>; 8]> = SmallVec::new();
-        // The inputs are listed before the rule goes, so its saved tensors never hold the last reference to a node.
-        let dismantle = |node: &mut Node, orphans: &mut SmallVec<_>| {
-            orphans.extend(node.inputs.drain(..).flatten());
-            node.rule = Rule::Leaf;
-        };
-        dismantle(self, &mut orphans);
-        while let Some(orphan) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(orphan) {
-                dismantle(&mut node, &mut orphans);
+        struct Close;
+
+        impl Drop for Close {
+            fn drop(&mut self) {
+                UNDROPPED.take();
             }
         }
-    }
-}
 
-/// Records `output` as a function of `inputs`, if any is tracked.
-pub(crate) fn record_joint(
-    output: Tensor,
-    inputs: &[Option<&Tensor>],
-    retention: Retention,
-    rule: impl Fn(&Step<'_>) -> Result<InputGradients> + Send + Sync + 'static,
-) -> Tensor {
-    if !output.dtype().is_float() || !is_recording(inputs.iter().flatten().copied()) {
-        return output;
+        if self.is_leaf() {
+            return;
+        }
+        let held = std::mem::take(self.held.get_mut().unwrap_or_else(PoisonError::into_inner));
+        let mut remains = Some((std::mem::take(&mut self.inputs), held));
+        let opened = UNDROPPED.try_with(|list| match &mut *list.borrow_mut() {
+            Some(list) => list.extend(remains.take()),
+            closed => *closed = Some(Vec::new()),
+        });
+        match (opened, remains) {
+            (Ok(()), Some(remains)) => {
+                let _close = Close;
+                drop(remains);
+                while UNDROPPED.with_borrow_mut(|list| list.as_mut()?.pop()).is_some() {}
+            }
+            // The thread is ending and its list is gone, so only the inputs can be followed in a loop.
+            (Err(_), Some((mut orphans, held))) => {
+                drop(held);
+                while let Some(orphan) = orphans.pop() {
+                    if let Some(mut node) = orphan.and_then(Arc::into_inner) {
+                        orphans.append(&mut node.inputs);
+                    }
+                }
+            }
+            (_, None) => {}
+        }
     }
-    let node = Node::new(&output, inputs, Rule::Function(Mutex::new(Some(Arc::new(rule))), retention));
-    output.with_node(Arc::new(node))
-}
-
-/// Records `output` as a function of one input.
-pub(crate) fn record(
-    output: Tensor,
-    input: &Tensor,
-    retention: Retention,
-    rule: impl Fn(&Step<'_>) -> Result<Tensor> + Send + Sync + 'static,
-) -> Tensor {
-    record_joint(output, &[Some(input)], retention, move |step| Ok(smallvec![Some(rule(step)?)]))
-}
-
-/// Records `output` as this region of `input`.
-pub(crate) fn record_region(output: Tensor, input: &Tensor, region: &Region) -> Tensor {
-    if !is_recording([input]) {
-        return output;
-    }
-    let node = Node::new(&output, &[Some(input)], Rule::Part(region.clone()));
-    output.with_node(Arc::new(node))
 }

@@ -10,7 +10,7 @@ pub use options::AttentionOptions;
 use scoring::{Operands, masked};
 pub use store::{AppendOnly, record_linear, stand_in};
 
-use crate::autocast::{lowered, raised};
+use crate::autocast::{lowered, raised, without_autocast};
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::shape::check_sizes;
@@ -190,5 +190,6 @@ fn attend(query: &Tensor, key: &Tensor, value: &Tensor, mut options: AttentionOp
         value: with_heads(batched(&value, &batch, [v.heads, v.rows, v.width])?, key_heads)?,
     };
     let mask = mask.transpose()?;
-    options.scoring(&operands.query, k.rows, &batch, mask)?.attend(operands)?.reshaped(&shape_with(v.width))
+    let scoring = options.scoring(&operands.query, k.rows, &batch, mask)?;
+    without_autocast(|| scoring.attend(operands))?.reshaped(&shape_with(v.width))
 }

@@ -1,6 +1,5 @@
 //! Dropout.
 
-use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::pointwise::pointwise;
 use crate::{DType, Rng, Tensor};
@@ -13,7 +12,7 @@ impl Tensor {
     )]
     #[track_caller]
     pub fn dropout(&self, p: f64, rng: &mut Rng) -> Result<Tensor> {
-        op("dropout", self, || {
+        rng.op("dropout", self, |rng| {
             self.check_float()?;
             ensure!((0.0..=1.0).contains(&p), InvalidArgument, "the probability {p} is outside 0..=1");
             if p == 0.0 {

@@ -1,7 +1,7 @@
 //! Einstein summation, as a chain of batched matrix products.
 
 use crate::Tensor;
-use crate::autocast::lowered;
+use crate::autocast::{lowered, without_autocast};
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::shape::PerDim;
@@ -145,7 +145,7 @@ impl Labelled {
         };
         let left = matrices(&left, [&batch, &rows, &inner], [&batch_sizes, &row_sizes, &inner_sizes])?;
         let right = matrices(&right, [&batch, &inner, &columns], [&batch_sizes, &inner_sizes, &column_sizes])?;
-        let product = if inner.is_empty() { left.mul(&right)? } else { left.matmul(&right)? };
+        let product = if inner.is_empty() { left.mul(&right)? } else { without_autocast(|| left.matmul(&right))? };
         let tensor = product.reshaped(&[&batch_sizes[..], &row_sizes, &column_sizes].concat())?;
         Ok(Labelled { tensor, labels: [batch, rows, columns].concat() })
     }

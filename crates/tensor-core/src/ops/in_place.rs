@@ -14,7 +14,7 @@ use crate::formula::Expr;
 use crate::pointwise::fill_view;
 use crate::slicing::Region;
 use crate::value::Fresh;
-use crate::{DType, Ints, Operand, Scalar, Slice, Tensor, autograd};
+use crate::{DType, Ints, Operand, Scalar, Slice, Tensor};
 
 /// A part of a tensor, borrowed for writing by [`Tensor::slice_mut`]. It also has `+=`, `-=`, `*=` and `/=`.
 pub struct SliceMut<'a> {
@@ -223,10 +223,6 @@ impl Tensor {
             // As in PyTorch, `x[0] = y[0:1]` works.
             Arg::Tensor(value) if value.rank() > rank && value.dims()[0] == 1 => {
                 self.write(region, Arg::Tensor(&value.reshaped(&value.dims()[1..])?))
-            }
-            Arg::Tensor(value) if self.dtype().is_float() && autograd::is_recording([&*self, value]) => {
-                *self = self.with_region(region, value)?;
-                Ok(())
             }
             Arg::Tensor(value) => self.write_region(region, value),
             Arg::Scalar(_) => {

@@ -2,7 +2,7 @@
 
 use super::create::from_reader;
 use crate::args::{resolve_dim, resolve_index};
-use crate::autograd::{Retention, record};
+use crate::autograd::{Retention, record, record_read};
 use crate::backend::{Combine, Layout, OutOfRange};
 use crate::call::op;
 use crate::error::{Result, ensure};
@@ -31,6 +31,12 @@ impl Tensor {
             self.device().launch("gather", |backend| backend.gather(source, dim, index, output.view_mut()))?;
         }
         let (index, shape) = (index.clone(), self.shape().clone());
+        if self.dtype() == self.dtype().widened() {
+            return Ok(record_read(output.finish(), self, Retention::Free, move |sum, grad| {
+                sum.scatter_in_place(dim, &index, grad, Combine::Add, OutOfRange::Fail)
+            }));
+        }
+        // Halves add up in f32, and round once.
         Ok(record(output.finish(), self, Retention::Free, move |step| {
             let grad = step.grad.widened()?;
             let mut sum = Tensor::zeros(&shape, grad.dtype(), grad.device())?;
@@ -124,7 +130,11 @@ impl Tensor {
     #[track_caller]
     pub fn one_hot(&self, classes: impl Into<Option<usize>>) -> Result<Tensor> {
         op("one_hot", self, || {
-            let inferred = || Result::<usize>::Ok(self.max()?.cast(DType::I64)?.item::<i64>()?.max(0) as usize + 1);
+            // An expanded view may be too large to have a result, and must not be searched for hours first.
+            let once = |(size, stride): (usize, usize)| if stride == 0 { size.min(1) } else { size };
+            let dims: PerDim = self.layout().axes().map(once).collect();
+            let distinct = self.with_layout(Layout::new(&dims, self.strides(), self.storage_offset()));
+            let inferred = || Result::<usize>::Ok(distinct.max()?.cast(DType::I64)?.item::<i64>()?.max(0) as usize + 1);
             let classes = classes.into().map_or_else(inferred, Ok)?;
             let mut rows = Tensor::zeros([self.dims(), &[classes]].concat(), DType::I64, self.device())?;
             rows.scatter_(-1, &self.unsqueeze(-1)?, 1).map(|()| rows)

@@ -1,15 +1,13 @@
 //! Writing elements by a tensor of indices.
 
-use smallvec::smallvec;
-
 use crate::args::{Arg, resolve_dim};
-use crate::autograd::{Retention, is_recording, record_joint};
+use crate::autograd::{Retention, is_recording, record_write};
 use crate::backend::{Combine, Layout, OutOfRange, View, ViewMut};
 use crate::call::{Call, op};
 use crate::error::{Result, ensure};
 use crate::pointwise::fill_view;
 use crate::value::Fresh;
-use crate::{DType, Int, Operand, Scalar, Tensor};
+use crate::{DType, Int, Operand, Scalar, Tensor, autocast};
 
 /// A `&Tensor` of indices, of which one out of range is an error; or the same in [`Clip`].
 pub trait Indices: sealed::Indices {}
@@ -65,15 +63,18 @@ impl<'a> Write<'a> {
     #[track_caller]
     fn on_copy(self, name: &'static str, target: &Tensor) -> Result<Tensor> {
         op(name, (target, self.index.0, self.source), || {
-            // Halves add up in f32, and round once.
-            let (mut copy, source) = match self.source {
-                Arg::Tensor(source) if self.combine == Combine::Add && source.dtype() == target.dtype() => {
-                    (target.widened()?, Some(source.widened()?))
-                }
-                _ => (target.unchanged(), None),
+            let Arg::Tensor(source) = self.source else {
+                let mut copy = target.unchanged();
+                return self.apply(&mut copy).map(|()| copy);
             };
-            Write { source: source.as_ref().map_or(self.source, Arg::Tensor), ..self }.apply(&mut copy)?;
-            copy.cast(target.dtype())
+            let [mut copy, mut source] = autocast::promoted([target, source])?;
+            let dtype = copy.dtype();
+            // Halves add up in f32, and round once.
+            if self.combine == Combine::Add && source.dtype() == dtype {
+                (copy, source) = (copy.widened()?, source.widened()?);
+            }
+            Write { source: Arg::Tensor(&source), ..self }.apply(&mut copy)?;
+            copy.cast(dtype)
         })
     }
 
@@ -90,7 +91,7 @@ impl<'a> Write<'a> {
                 return target.scatter_constant(dim, &index, value, out_of_range);
             }
             Arg::Scalar(value) => Tensor::full((), value, target.dtype(), target.device())?.expanded(index.dims())?,
-            Arg::Tensor(source) => source.at_least_1d()?,
+            Arg::Tensor(source) => autocast::matched(source, target)?.at_least_1d()?,
         };
         target.check_same_kind(&source)?;
         if self.slices {
@@ -169,16 +170,17 @@ impl Tensor {
         if !is_recording([&*self, source]) {
             return self.scatter_view(dim, index, source.input()?, combine, out_of_range);
         }
-        let mut result = self.detach();
-        result.scatter_view(dim, index, source.input()?, combine, out_of_range)?;
         let index = match out_of_range {
             OutOfRange::Fail => index.clone(),
             OutOfRange::Clip => index.clamp_max(self.dims()[dim].saturating_sub(1))?.clamp_min(0)?.cast(DType::I64)?,
         };
-        *self = record_joint(result, &[Some(self), Some(source)], Retention::Free, move |step| {
-            let of_target =
-                || if combine == Combine::Add { Ok(step.grad.clone()) } else { step.grad.scatter(dim, &index, 0) };
-            Ok(smallvec![step.if_needed(0, of_target)?, step.if_needed(1, || step.grad.gather(dim, &index))?])
+        self.scatter_view(dim, &index, source.input()?, combine, out_of_range)?;
+        record_write(self, source, Retention::Free, move |grad, [of_target, of_source]| {
+            let of_source = of_source.then(|| grad.gather(dim, &index)).transpose()?;
+            if of_target && combine == Combine::Assign {
+                grad.scatter_(dim, &index, 0)?;
+            }
+            Ok(of_source)
         });
         Ok(())
     }
@@ -207,7 +209,7 @@ impl Tensor {
         out_of_range: OutOfRange,
     ) -> Result<()> {
         let Some(part) = self.indexed_part(dim, index)? else { return Ok(()) };
-        let (device, index, output) = (self.device().clone(), index.input()?, self.output()?);
+        let (device, index, output) = (self.device().clone(), index.input()?, self.output_for_part()?);
         // Writing may have copied the tensor into another layout.
         let layout = Layout::new(part.dims(), output.layout.strides(), output.layout.offset());
         let target = ViewMut { layout: &layout, ..output };

@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use crate::autocast::promoted;
 use crate::autograd::{Retention, record, record_joint};
 use crate::backend::Factorization;
 use crate::call::op;
@@ -19,13 +20,14 @@ impl Tensor {
     pub fn solve(&self, right: &Tensor) -> Result<Tensor> {
         op("solve", (self, right), || {
             self.square_matrices()?;
-            self.check_same_kind(right)?;
+            let [matrices, right] = promoted([self, right])?;
+            matrices.check_same_kind(&right)?;
             let solution = if right.rank() == 1 || right.dims() == &self.dims()[..self.rank() - 1] {
-                self.widened()?.solved(&right.widened()?.unsqueeze(-1)?)?.squeeze(-1)?
+                matrices.widened()?.solved(&right.widened()?.unsqueeze(-1)?)?.squeeze(-1)?
             } else {
-                self.widened()?.solved(&right.widened()?)?
+                matrices.widened()?.solved(&right.widened()?)?
             };
-            solution.cast(self.dtype())
+            solution.cast(matrices.dtype())
         })
     }
 

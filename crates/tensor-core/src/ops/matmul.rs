@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use crate::autocast::lowered;
+use crate::autocast::{lowered, matched, promoted};
 use crate::autograd::{Retention, is_recording, record_joint};
 use crate::backend::{Product, ViewMut};
 use crate::call::{Call, op};
@@ -213,11 +213,13 @@ impl Tensor {
     #[track_caller]
     pub fn addmm_(&mut self, left: &Tensor, right: &Tensor, beta: f64, alpha: f64) -> Result<()> {
         let call = Call::enter("addmm_");
-        let result = self.accumulate_product(Factors { left, right, alpha }, beta);
+        let result = self.accumulate_product(left, right, beta, alpha);
         call.finish(result, &(&*self, left, right))
     }
 
-    fn accumulate_product(&mut self, factors @ Factors { left, right, .. }: Factors<'_>, beta: f64) -> Result<()> {
+    fn accumulate_product(&mut self, left: &Tensor, right: &Tensor, beta: f64, alpha: f64) -> Result<()> {
+        let (left, right) = (&matched(left, self)?, &matched(right, self)?);
+        let factors = Factors { left, right, alpha };
         let shape = factors.shape(beta)?;
         ensure!(shape == *self.shape(), Shape, "the product has shape {shape}");
         self.check_same_kind(left)?;
@@ -232,7 +234,11 @@ impl Tensor {
     #[doc = example!("let v = Tensor::new([3, 4], &cpu)?;", "assert_eq!(v.dot(&v)?.item::<i32>()?, 25);")]
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
-        op("dot", (self, other), || self.dims1().and(other.dims1()).and_then(|_| multiply(self, other, None)))
+        op("dot", (self, other), || {
+            self.dims1().and(other.dims1())?;
+            let [left, right] = promoted([self, other])?;
+            multiply(&left, &right, None)
+        })
     }
 
     /// The matrix of the products of two vectors' elements.

@@ -1,9 +1,7 @@
 //! Views of a part of a tensor.
 
-use smallvec::smallvec;
-
 use crate::args::{non_negative, resolve_index};
-use crate::autograd::{Retention, record_joint, record_region};
+use crate::autograd::{Retention, is_recording, record_region, record_write};
 use crate::backend::ViewMut;
 use crate::call::op;
 use crate::error::{Result, ensure};
@@ -122,26 +120,33 @@ impl Tensor {
         if region.is_whole() {
             return self.unchanged();
         }
-        record_region(self.with_layout(region.apply(self.layout())), self, region)
+        let view = self.value().with_layout(region.apply(self.layout()));
+        record_region(view.copied_if_in_the_way().into(), self, region)
     }
 
-    /// A copy with `part`, broadcast and cast, in place of the region.
-    pub(crate) fn with_region(&self, region: &Region, part: &Tensor) -> Result<Tensor> {
-        let mut result = self.detach();
-        result.write_region(region, part)?;
-        let region = region.clone();
-        Ok(record_joint(result, &[Some(self), Some(part)], Retention::Keep, move |step| {
-            let grad = step.grad;
-            let outside =
-                step.if_needed(0, || grad.with_region(&region, &Tensor::zeros((), grad.dtype(), grad.device())?))?;
-            Ok(smallvec![outside, Some(grad.region(&region))])
-        }))
+    /// The region in memory of its own, so that a write to this tensor stays in place.
+    pub(crate) fn copied_region(&self, region: &Region) -> Result<Tensor> {
+        let view = self.value().with_layout(region.apply(self.layout()));
+        Ok(record_region(view.copied_like(&view.layout)?.into(), self, region))
     }
 
-    /// Autograd does not see this.
+    /// Puts `part`, broadcast and cast, in place of the region.
     pub(crate) fn write_region(&mut self, region: &Region, part: &Tensor) -> Result<()> {
         self.check_same_device(part)?;
-        let output = self.output()?;
-        part.write_into(ViewMut { layout: &region.apply(output.layout), ..output })
+        let output = if region.is_whole() { self.output()? } else { self.output_for_part()? };
+        part.write_into(ViewMut { layout: &region.apply(output.layout), ..output })?;
+        if !is_recording([&*self, part]) {
+            return Ok(());
+        }
+        let region = region.clone();
+        record_write(self, part, Retention::Keep, move |grad, [of_target, of_part]| {
+            if !of_target {
+                return Ok(Some(grad.region(&region)));
+            }
+            let of_part = of_part.then(|| grad.copied_region(&region)).transpose()?;
+            grad.write_region(&region, &Tensor::zeros((), grad.dtype(), grad.device())?)?;
+            Ok(of_part)
+        });
+        Ok(())
     }
 }

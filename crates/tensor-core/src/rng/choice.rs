@@ -1,7 +1,6 @@
 //! Random choices among positions, which are drawn on the host.
 
 use crate::args::resolve_shape;
-use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::ops::host_vec;
 use crate::{DType, Device, Tensor};
@@ -25,8 +24,8 @@ impl Rng {
     #[doc(alias = "randperm")]
     #[track_caller]
     pub fn permutation(&mut self, count: usize, device: &Device) -> Result<Tensor> {
-        op("permutation", (), || {
-            let (mut order, mut words) = (host_vec(count)?, self.words(count));
+        self.op("permutation", (), |rng| {
+            let (mut order, mut words) = (host_vec(count)?, rng.words(count));
             order.extend(0..count as i64);
             (1..count).rev().for_each(|last| order.swap(last, words.below(last + 1)));
             Tensor::from_vec(order, count, device)
@@ -40,7 +39,7 @@ impl Rng {
     )]
     #[track_caller]
     pub fn multinomial(&mut self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
-        op("multinomial", weights, || {
+        self.op("multinomial", weights, |rng| {
             weights.check_float()?;
             let classes = weights.size(-1)?;
             ensure!(classes > 0, Shape, "there is nothing to choose from");
@@ -50,7 +49,7 @@ impl Rng {
                 _ => weights.detach().widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
             };
             let mut chosen = host_vec(shape.numel())?;
-            let mut words = self.words(if replacement { shape.numel() } else { all.len() });
+            let mut words = rng.words(if replacement { shape.numel() } else { all.len() });
             for row in all.chunks(classes) {
                 choose(row, count, replacement, &mut words, &mut chosen)?;
             }
@@ -62,7 +61,7 @@ impl Rng {
     #[doc = example!("assert_eq!(Rng::new(0).sample_rows(&Tensor::new([[1, 2]; 5], &cpu)?, 3, false)?.dims(), [3, 2]);")]
     #[track_caller]
     pub fn sample_rows(&mut self, source: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
-        op("sample_rows", source, || {
+        self.op("sample_rows", source, |rng| {
             let (rows, device) = (source.size(0)?, source.device());
             ensure!(
                 count <= rows || (replacement && rows > 0),
@@ -70,8 +69,8 @@ impl Rng {
                 "there are no {count} rows among {rows}"
             );
             let index = match replacement {
-                true => self.integers(0..rows.max(1), count, DType::I64, device)?,
-                false => self.permutation(rows, device)?.narrow(0, 0, count)?,
+                true => rng.integers(0..rows.max(1), count, DType::I64, device)?,
+                false => rng.permutation(rows, device)?.narrow(0, 0, count)?,
             };
             source.index_select(0, &index)
         })

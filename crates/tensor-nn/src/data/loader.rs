@@ -4,16 +4,21 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensor_core::internal::ensure;
-use tensor_core::{Result, Rng, StateDict};
+use tensor_core::{ErrorKind, Result, Rng, StateDict};
 
 use super::Dataset;
 use super::prefetch::Prefetch;
+
+/// The queue's room is allocated at once, so it must be bounded even if the number of batches is not.
+const MAX_PREFETCH: usize = 1 << 16;
 
 /// Hands out a dataset in batches, epoch after epoch.
 ///
 /// As an iterator it ends with each epoch, and then starts the next; after a `break` it goes on where it was. To save
 /// its [`state_dict`](Loader::state_dict) in the middle of an epoch, loop with `while let Some(batch) = loader.next()`.
 /// [The module](super) has an example.
+///
+/// A batch that fails is passed over, unless it failed for lack of memory: then the next call tries it again.
 #[doc(alias = "DataLoader")]
 #[must_use]
 pub struct Loader<D: Dataset> {
@@ -49,16 +54,24 @@ impl Plan {
         if self.drop_last { samples / self.batch_size } else { samples.div_ceil(self.batch_size) }
     }
 
-    /// This shard's samples for an epoch, and a generator from which each batch's is taken.
-    fn order(&self, epoch: usize) -> (Vec<usize>, Rng) {
+    /// An epoch's samples if they are shuffled, and a generator from which each batch's is taken.
+    fn order(&self, epoch: usize) -> Result<(Option<Vec<usize>>, Rng)> {
         let mut rng = Rng::new(self.seed.unwrap_or(0)).with_stream(epoch as u64);
-        let mut order: Vec<usize> = (0..self.samples).collect();
-        if self.seed.is_some() {
+        let mut order = self.seed.map(|_| sample_list(0..self.samples)).transpose()?;
+        if let Some(order) = &mut order {
             for last in (1..order.len()).rev() {
                 order.swap(last, ((u128::from(rng.next_u64()) * (last as u128 + 1)) >> 64) as usize);
             }
         }
-        (order.into_iter().skip(self.shard).step_by(self.shards).take(self.samples_per_shard()).collect(), rng.fork())
+        Ok((order, rng.fork()))
+    }
+
+    /// The samples of one of this shard's batches.
+    fn indices(&self, batch: usize, order: Option<&[usize]>) -> Result<Vec<usize>> {
+        let first = batch * self.batch_size;
+        let places = first..first.saturating_add(self.batch_size).min(self.samples_per_shard());
+        let places = places.map(|place| place * self.shards + self.shard);
+        sample_list(places.map(|place| order.map_or(place, |order| order[place])))
     }
 
     /// What must be equal for a position to mean the same. Any shard may resume from another's state.
@@ -67,6 +80,13 @@ impl Plan {
         let order = self.seed.map_or("in order".into(), |seed| format!("shuffled by seed {seed}"));
         format!("{samples} samples {order}, in {shards} x {} batches of {batch_size}", self.batches())
     }
+}
+
+fn sample_list(samples: impl ExactSizeIterator<Item = usize>) -> Result<Vec<usize>> {
+    let (mut list, count) = (Vec::new(), samples.len());
+    ensure!(list.try_reserve_exact(count).is_ok(), OutOfMemory, "cannot allocate a list of {count} samples");
+    list.extend(samples);
+    Ok(list)
 }
 
 impl<D: Dataset> Loader<D> {
@@ -87,7 +107,8 @@ impl<D: Dataset> Loader<D> {
         Loader { plan: Plan { drop_last, ..self.plan }, upcoming: None, ..self }
     }
 
-    /// How many batches another thread keeps ready. With 0 each is made on this thread, when it is asked for.
+    /// How many batches another thread keeps ready, 65,536 at most. With 0 each is made on this thread, when it is asked
+    /// for.
     pub fn with_prefetch(self, batches: usize) -> Self {
         Loader { prefetch: batches, upcoming: None, ..self }
     }
@@ -142,12 +163,12 @@ impl<D: Dataset> Loader<D> {
     }
 
     fn rest_of_epoch(&self) -> Result<Batches<D>> {
-        let (dataset, plan, (order, rng)) = (Arc::clone(&self.dataset), self.plan, self.plan.order(self.epoch));
+        let (dataset, plan, (order, rng)) = (Arc::clone(&self.dataset), self.plan, self.plan.order(self.epoch)?);
         let batches = (self.position..plan.batches()).map(move |batch| {
-            let indices = order.chunks(plan.batch_size).nth(batch).unwrap_or_default();
-            dataset.batch(indices, &mut rng.clone().with_stream((batch * plan.shards + plan.shard) as u64))
+            let indices = plan.indices(batch, order.as_deref())?;
+            dataset.batch(&indices, &mut rng.clone().with_stream((batch * plan.shards + plan.shard) as u64))
         });
-        let depth = self.prefetch.min(plan.batches());
+        let depth = self.prefetch.min(plan.batches()).min(MAX_PREFETCH);
         Ok(if depth == 0 { Box::new(batches) } else { Box::new(Prefetch::spawn(batches, depth)?) })
     }
 }
@@ -161,7 +182,8 @@ impl<D: Dataset> Iterator for Loader<D> {
             Err(error) => return Some(Err(error)),
         };
         let batch = upcoming.next();
-        match batch {
+        match &batch {
+            Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory => {}
             Some(_) => (self.position, self.upcoming) = (self.position + 1, Some(upcoming)),
             None => (self.epoch, self.position) = (self.epoch.saturating_add(1), 0),
         }

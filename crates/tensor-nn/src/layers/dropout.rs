@@ -1,7 +1,7 @@
 //! Dropout.
 
 use tensor_core::internal::{ensure, op};
-use tensor_core::{AttentionOptions, Result, Tensor};
+use tensor_core::{AttentionOptions, Result, Rng, Tensor};
 
 use crate::{Init, Layer, Mode, Module, RandomStream};
 
@@ -39,7 +39,7 @@ impl Dropout {
 
     /// `options` with this layer's dropout on the attention weights.
     pub fn on_attention(&self, options: AttentionOptions) -> AttentionOptions {
-        if self.is_active() { options.with_dropout(self.p, self.rng.lock().fork()) } else { options }
+        if self.is_active() { options.with_dropout(self.p, self.rng.draw(Rng::fork)) } else { options }
     }
 
     fn is_active(&self) -> bool {
@@ -50,6 +50,9 @@ impl Dropout {
 impl Layer for Dropout {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        if self.is_active() { x.dropout(self.p, &mut self.rng.lock()) } else { Ok(x.clone()) }
+        if !self.is_active() {
+            return Ok(x.clone());
+        }
+        op("dropout", x, || self.rng.draw(|rng| x.dropout(self.p, rng)))
     }
 }

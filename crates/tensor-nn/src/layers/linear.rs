@@ -32,6 +32,9 @@ impl Linear {
     }
 
     /// A layer on existing parameters: how a language model's head shares its embedding's weight.
+    ///
+    /// A parameter has no history, so no gradient reaches what [`Param::new`] was given. For a computed weight, call
+    /// [`Tensor::linear`].
     #[doc = example!(
         "let words = Embedding::new(100, 8, init)?;",
         "let head = Linear::from_params(words.weight().share(), None)?;",

@@ -1,6 +1,6 @@
 //! The normalisation layers.
 
-use tensor_core::internal::{ensure, is_recomputing, op, resolve_shape};
+use tensor_core::internal::{ensure, op, resolve_shape};
 use tensor_core::{DType, Ints, Result, Shape, Tensor};
 
 use crate::module::{Slot, optional};
@@ -261,11 +261,10 @@ impl<const D: usize> Layer for BatchNorm<D> {
         }
         let y =
             x.batch_norm_train(Some((&mut mean, &mut var)), weight.as_ref(), bias.as_ref(), self.momentum, self.eps)?;
-        if !is_recomputing() {
-            self.running_mean.set(&mean)?;
-            self.running_var.set(&var)?;
-            self.num_batches_tracked.update(|count| count.add_(1))?;
-        }
+        // The count goes first, as it alone can fail.
+        self.num_batches_tracked.set(&self.num_batches_tracked.tensor()?.add(1)?)?;
+        self.running_mean.set(&mean)?;
+        self.running_var.set(&var)?;
         Ok(y)
     }
 }

@@ -3,7 +3,7 @@
 use tensor_core::internal::{ensure, op, pointwise};
 use tensor_core::{Result, Tensor};
 
-use crate::module::optional;
+use crate::module::{Undo, optional};
 use crate::{Dropout, Fill, Init, Layer, Module, Param, Visitor};
 
 /// The shape of an [`Lstm`] or a [`Gru`].
@@ -190,7 +190,7 @@ impl Stack {
         state: Option<[&Tensor; N]>,
         step: Step<N>,
     ) -> Result<(Tensor, [Tensor; N])> {
-        let config = &self.config;
+        let (config, undo) = (&self.config, Undo::begin());
         let (mut x, first) = op(name, x, || self.begin(x, state))?;
         let mut last: [Vec<Tensor>; N] = std::array::from_fn(|_| Vec::new());
         for (layer, cells) in self.cells.chunks(config.directions).enumerate() {
@@ -204,7 +204,10 @@ impl Stack {
             x = if let [only] = &outputs[..] { only.clone() } else { Tensor::cat(&outputs, -1)? };
         }
         let last = last.iter().map(|states| Tensor::stack(states, 0)).collect::<Result<Vec<_>>>()?;
-        Ok((if config.batch_first { x.transpose(0, 1)? } else { x }, std::array::from_fn(|kind| last[kind].clone())))
+        undo.keep((
+            if config.batch_first { x.transpose(0, 1)? } else { x },
+            std::array::from_fn(|kind| last[kind].clone()),
+        ))
     }
 
     /// The input with its steps first, and each kind of state for each cell.

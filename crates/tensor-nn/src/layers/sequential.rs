@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tensor_core::internal::bail;
 use tensor_core::{Result, Tensor};
 
+use crate::module::Undo;
 use crate::{Layer, Module};
 
 /// Runs layers one after another. They are named by position, as in PyTorch.
@@ -85,11 +86,11 @@ impl Sequential {
         if self.0.get(bounds).is_none() {
             bail!(Index, "the range {bounds:?} does not lie within a Sequential of {} layers", self.0.len());
         }
-        let mut x = x.clone();
+        let (mut x, undo) = (x.clone(), Undo::begin());
         for (position, layer) in self.0.iter().enumerate().filter(|(position, _)| bounds.contains(position)) {
             x = (**layer).run(&x).map_err(|error| error.context(format_args!("layer {position}")))?;
         }
-        Ok(x)
+        undo.keep(x)
     }
 }
 

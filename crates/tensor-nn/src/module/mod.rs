@@ -5,6 +5,7 @@ mod param;
 mod slot;
 mod state;
 mod summary;
+mod undo;
 mod visitor;
 
 pub use mode::{Mode, RandomStream};
@@ -15,6 +16,7 @@ pub use state::LoadReport;
 pub use summary::Summary;
 use tensor_core::internal::{ensure, op};
 use tensor_core::{DType, Device, Result, StateDict};
+pub(crate) use undo::Undo;
 pub use visitor::Visitor;
 
 /// Something that holds parameters. Derive it: every field is then a module itself, or is marked as skipped, so a
@@ -54,12 +56,12 @@ pub trait Module: Send + Sync {
 
     /// A handle on every parameter, frozen or not. A tied one comes once.
     fn parameters(&self) -> Vec<Param> {
-        Visitor::over(self).params().map(|(_, param)| param.share()).collect()
+        Visitor::over(self).handles().map(|(_, param)| param).collect()
     }
 
     /// The same with their dotted names. A tied one has its first.
     fn named_parameters(&self) -> Vec<(String, Param)> {
-        Visitor::over(self).params().map(|(name, param)| (name.to_owned(), param.share())).collect()
+        Visitor::over(self).handles().map(|(name, param)| (name.to_owned(), param)).collect()
     }
 
     /// A handle on every buffer, with its dotted name. A shared one comes once.
@@ -131,7 +133,8 @@ pub trait Module: Send + Sync {
 
     /// Fills every parameter and buffer, converting to its dtype and device. A tied one needs only one of its names.
     ///
-    /// It is all or nothing: the error lists every missing, unexpected and misshapen name, and nothing has changed.
+    /// It is all or nothing: the error lists the first few missing, unexpected and misshapen names, and nothing has
+    /// changed.
     #[track_caller]
     fn load_state_dict(&self, dict: &StateDict) -> Result<()> {
         op("load_state_dict", (), || state::load(&Visitor::over(self), dict))

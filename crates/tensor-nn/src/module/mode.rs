@@ -1,26 +1,39 @@
 //! The state of a module that is no tensor: whether it is training, and its random numbers.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use tensor_core::Rng;
 use tensor_core::backend::lock;
+use tensor_core::internal::{is_replayed, new_id, observed};
+use tensor_core::{Rng, TensorId};
+
+use super::undo::on_failure;
 
 /// A field for a module that acts differently in training. [`Module::train`](crate::Module::train) and
 /// [`Module::eval`](crate::Module::eval) switch it, and it starts in training. [`RandomStream`] has an example.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Mode {
-    evaluating: AtomicBool,
+    /// What a checkpoint knows it by.
+    id: TensorId,
+    training: AtomicBool,
+}
+
+impl Default for Mode {
+    fn default() -> Mode {
+        Mode { id: new_id(), training: AtomicBool::new(true) }
+    }
 }
 
 impl Mode {
     /// Whether the module is in training mode.
     pub fn is_training(&self) -> bool {
-        !self.evaluating.load(Ordering::Relaxed)
+        observed(self.id, || self.training.load(Ordering::Relaxed))
     }
 
     pub(super) fn set_training(&self, training: bool) {
-        self.evaluating.store(!training, Ordering::Relaxed);
+        if !is_replayed(self.id) {
+            self.training.store(training, Ordering::Relaxed);
+        }
     }
 }
 
@@ -44,22 +57,28 @@ impl Mode {
 )]
 #[derive(Debug)]
 pub struct RandomStream {
-    rng: Mutex<Rng>,
+    rng: Arc<Mutex<Rng>>,
     selected: Mutex<Option<u64>>,
 }
 
 impl RandomStream {
     pub(crate) fn new(rng: Rng) -> RandomStream {
-        RandomStream { rng: Mutex::new(rng), selected: Mutex::new(None) }
+        RandomStream { rng: Arc::new(Mutex::new(rng)), selected: Mutex::new(None) }
     }
 
     /// Lends the generator to `sample`, which must not use this stream again.
     pub fn draw<T>(&self, sample: impl FnOnce(&mut Rng) -> T) -> T {
-        sample(&mut self.lock())
-    }
-
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Rng> {
-        lock(&self.rng)
+        let mut rng = lock(&self.rng);
+        let (before, result) = (rng.clone(), sample(&mut rng));
+        let (after, shared) = (rng.clone(), Arc::clone(&self.rng));
+        on_failure(move || {
+            // If another thread has drawn since, going back would give its numbers out again.
+            let mut rng = lock(&shared);
+            if *rng == after {
+                *rng = before;
+            }
+        });
+        result
     }
 
     pub(super) fn select(&self, stream: u64) {
@@ -69,7 +88,7 @@ impl RandomStream {
 
     /// All replicas resume from one's checkpoint, and each must stay in its own sequence.
     pub(super) fn restore(&self, saved: Rng) {
-        *self.lock() = match *lock(&self.selected) {
+        *lock(&self.rng) = match *lock(&self.selected) {
             Some(stream) => saved.with_stream(stream),
             None => saved,
         };

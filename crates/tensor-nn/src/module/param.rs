@@ -17,7 +17,11 @@ use super::slot::Slot;
     "assert_eq!(gain.tensor()?.item::<f32>()?, 1.5);",
 )]
 #[derive(Debug)]
-pub struct Param(pub(crate) Arc<Slot>);
+pub struct Param(
+    pub(crate) Arc<Slot>,
+    /// Its name in the module that gave out this handle, by which an optimizer's state finds it again.
+    pub(crate) Option<Arc<str>>,
+);
 
 /// A tensor that is saved, loaded and moved with its module but has no gradient, such as a running mean.
 #[doc = example!(
@@ -30,20 +34,8 @@ pub struct Param(pub(crate) Arc<Slot>);
 pub struct Buffer(pub(crate) Arc<Slot>);
 
 macro_rules! cell_methods {
-    ($Cell:ident, $name:literal, tracked: $tracked:literal) => {
+    ($Cell:ident, $name:literal) => {
         impl $Cell {
-            /// A new cell that holds `value`, without its history.
-            #[track_caller]
-            pub fn new(value: &Tensor) -> Result<$Cell> {
-                op(concat!($name, "::new"), value, || Slot::filled(value, $tracked).map($Cell))
-            }
-
-            /// Another handle on the same cell.
-            #[must_use]
-            pub fn share(&self) -> $Cell {
-                $Cell(Arc::clone(&self.0))
-            }
-
             /// The current value. Later changes to the cell leave it as it is, and writing to it leaves the cell:
             /// [`set`](Self::set) and [`update`](Self::update) change that. It is an error if
             /// [`Init::empty`](crate::Init::empty) made the cell and nothing has filled it.
@@ -52,7 +44,8 @@ macro_rules! cell_methods {
                 op(concat!($name, "::tensor"), (), || self.0.require())
             }
 
-            /// Replaces the value with one of the same shape, converted to the cell's dtype and device.
+            /// Replaces the value with one of the same shape, converted to the cell's dtype and device, and without
+            /// its history.
             #[track_caller]
             pub fn set(&self, value: &Tensor) -> Result<()> {
                 op(concat!($name, "::set"), value, || self.0.set(value))
@@ -84,10 +77,45 @@ macro_rules! cell_methods {
     };
 }
 
-cell_methods!(Param, "Param", tracked: true);
-cell_methods!(Buffer, "Buffer", tracked: false);
+cell_methods!(Param, "Param");
+cell_methods!(Buffer, "Buffer");
+
+impl Buffer {
+    /// A new cell that holds `value`, without its history.
+    #[track_caller]
+    pub fn new(value: &Tensor) -> Result<Buffer> {
+        op("Buffer::new", value, || Slot::filled(value, false).map(Buffer))
+    }
+
+    /// Another handle on the same cell.
+    #[must_use]
+    pub fn share(&self) -> Buffer {
+        Buffer(Arc::clone(&self.0))
+    }
+}
 
 impl Param {
+    /// A new cell that holds `value`, without its history.
+    ///
+    /// **No gradient reaches what `value` was computed from**, as with PyTorch's `nn.Parameter`. To train through a
+    /// computed weight, such as `w + a`, make no parameter of it: call the layer's op, here [`Tensor::linear`].
+    #[doc = example!(
+        "let (x, w) = (Tensor::new([[3.0f32]], &cpu)?, Tensor::new([[1.0f32]], &cpu)?);",
+        "let a = Param::new(&w)?;",
+        "let y = x.linear(&w.add(a.tensor()?)?, None)?;",
+        "assert_eq!(y.backward()?[&a].item::<f32>()?, 3.0);",
+    )]
+    #[track_caller]
+    pub fn new(value: &Tensor) -> Result<Param> {
+        op("Param::new", value, || Ok(Param(Slot::filled(value, true)?, None)))
+    }
+
+    /// Another handle on the same cell.
+    #[must_use]
+    pub fn share(&self) -> Param {
+        Param(Arc::clone(&self.0), self.1.clone())
+    }
+
     /// What its gradient is stored under. Tied parameters have the same.
     pub fn id(&self) -> TensorId {
         self.0.id

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use tensor_core::internal::{bail, ensure, leaf_with_id, new_id};
+use tensor_core::internal::{bail, ensure, is_replayed, leaf_with_id, new_id, observed};
 use tensor_core::{DType, Device, Result, Shape, Tensor, TensorId, no_grad};
 
-/// A tensor, or room for one, with an id that outlasts every value.
+use super::undo::on_failure;
+
+/// A tensor, or room for one, with an id that outlasts every value. The second run of a checkpointed function reads what
+/// the first did, and writes nothing.
 pub(crate) struct Slot {
     pub id: TensorId,
     /// Whether a state dict may lack it.
@@ -53,8 +56,10 @@ impl Slot {
     }
 
     pub fn filled(value: &Tensor, tracked: bool) -> Result<Arc<Slot>> {
+        ensure!(!tracked || value.dtype().is_float(), DType, "only floats have gradients");
+        value.evaluate()?;
         let slot = Slot::empty(Form::of(value), tracked);
-        slot.replace(value)?;
+        slot.replace(value);
         Ok(slot)
     }
 
@@ -73,49 +78,49 @@ impl Slot {
     }
 
     pub fn form(&self) -> Form {
-        self.read().form.clone()
+        observed(self.id, || self.read().form.clone())
     }
 
     pub fn value(&self) -> Option<Tensor> {
-        self.read().value.clone()
+        observed(self.id, || self.read().value.clone())
     }
 
     pub fn require(&self) -> Result<Tensor> {
-        let state = self.read();
-        state.value.clone().map_or_else(|| unfilled(&state.form), Ok)
+        self.value().map_or_else(|| unfilled(&self.form()), Ok)
     }
 
     pub fn is_tracked(&self) -> bool {
-        self.read().tracked
+        observed(self.id, || self.read().tracked)
     }
 
     pub fn set_tracked(&self, tracked: bool) {
-        let mut state = self.write();
-        let tracked = tracked && state.form.dtype.is_float();
-        state.tracked = tracked;
-        if let Some(value) = &mut state.value {
-            *value = self.held(value, tracked).expect("a computed float can be a leaf");
+        if !is_replayed(self.id) {
+            let mut state = self.write();
+            state.tracked = tracked && state.form.dtype.is_float();
+            state.relink(self.id);
         }
     }
 
-    fn held(&self, value: &Tensor, tracked: bool) -> Result<Tensor> {
-        value.evaluate()?;
-        if tracked { leaf_with_id(value, self.id) } else { Ok(value.detach()) }
-    }
-
     /// Stores a value of the slot's shape, converted to its dtype and device.
-    pub fn set(&self, value: &Tensor) -> Result<()> {
+    pub fn set(self: &Arc<Self>, value: &Tensor) -> Result<()> {
         let form = self.form();
         ensure!(*value.shape() == form.shape, Shape, "the value must have shape {}", form.shape);
-        self.replace(&form.adopt(value)?)
+        if let Some(old) = self.replace(&form.adopt(value)?) {
+            let slot = Arc::clone(self);
+            on_failure(move || drop(slot.replace(&old)));
+        }
+        Ok(())
     }
 
-    /// Stores a value, and takes on its form.
-    pub fn replace(&self, value: &Tensor) -> Result<()> {
+    /// Stores a computed value, takes on its form, and returns the old one.
+    pub fn replace(&self, value: &Tensor) -> Option<Tensor> {
+        if is_replayed(self.id) {
+            return None;
+        }
         let mut state = self.write();
-        state.value = Some(self.held(value, state.tracked)?);
-        state.form = Form::of(value);
-        Ok(())
+        let old = state.value.replace(value.clone());
+        state.relink(self.id);
+        old
     }
 
     /// Changes what an unfilled slot will be loaded as.
@@ -125,16 +130,47 @@ impl Slot {
 
     /// Lends out the value, which is then uniquely owned unless a graph or a state dict still holds it.
     pub fn update<T>(&self, change: impl FnOnce(&mut Tensor) -> Result<T>) -> Result<T> {
-        let State { value, form, tracked } = &mut *self.write();
-        let Some(current) = value else { return unfilled(form) };
-        let (id, result) = (current.id(), no_grad(|| change(current)));
-        let (before, after) = (std::mem::replace(form, Form::of(current)), &*form);
-        if current.id() != id || before != *after {
-            *tracked &= after.dtype.is_float();
-            *current = self.held(current, *tracked)?;
+        /// Whatever the closure leaves, even by a panic, is a leaf again.
+        struct Loan<'a> {
+            state: RwLockWriteGuard<'a, State>,
+            slot: TensorId,
+            lent: TensorId,
         }
-        ensure!(before == *after, Shape, "an update turned {before} into {after}");
+
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                let State { value, form, .. } = &*self.state;
+                if value.as_ref().is_some_and(|value| value.id() != self.lent || Form::of(value) != *form) {
+                    self.state.relink(self.slot);
+                }
+            }
+        }
+
+        let mut seen = self.require()?;
+        if is_replayed(self.id) {
+            return no_grad(|| change(&mut seen));
+        }
+        drop(seen);
+        let mut loan = Loan { state: self.write(), slot: self.id, lent: self.id };
+        let State { value, form: before, .. } = &mut *loan.state;
+        let Some(current) = value else { return unfilled(before) };
+        loan.lent = current.id();
+        let result = no_grad(|| change(current));
+        let after = Form::of(current);
+        ensure!(*before == after, Shape, "an update turned {before} into {after}");
+        // Without the memory for it, the value stays pending: the update has happened either way.
+        let _ = current.evaluate();
         result
+    }
+}
+
+impl State {
+    /// Takes on the form of the value, and makes that a leaf under `id` if it is to be tracked.
+    fn relink(&mut self, id: TensorId) {
+        let Some(value) = &mut self.value else { return };
+        self.form = Form::of(value);
+        self.tracked &= value.dtype().is_float();
+        *value = if self.tracked { leaf_with_id(value, id) } else { value.detach() };
     }
 }
 

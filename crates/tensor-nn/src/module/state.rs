@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
 use tensor_core::internal::{bail, ensure, mark_gap};
-use tensor_core::{Result, Shape, StateDict, Tensor, TensorId};
+use tensor_core::{Result, Rng, Shape, StateDict, Tensor, TensorId};
 
 use super::slot::UNFILLED;
 use super::{Form, Slot, Visitor};
@@ -26,20 +26,33 @@ impl LoadReport {
     pub fn is_clean(&self) -> bool {
         *self == LoadReport::default()
     }
+
+    /// Each kind of disagreement, with at most `limit` of its names.
+    fn describe(&self, limit: usize) -> String {
+        let misfit = |(name, wanted, found): &(String, Shape, Shape)| format!("{name} (is {found}, needs {wanted})");
+        let misshapen = self.misshapen.iter().map(misfit).collect();
+        let lists = [("missing", &self.missing), ("unexpected", &self.unexpected), ("misshapen", &misshapen)];
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty()).map(|(kind, names)| {
+            let (listed, others) = names.split_at(names.len().min(limit));
+            let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            format!("{kind} {}{others}", listed.join(", "))
+        });
+        lists.collect::<Vec<_>>().join("; ")
+    }
 }
 
 impl fmt::Display for LoadReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_clean() {
-            return f.write_str("every name and shape matches");
+            f.write_str("every name and shape matches")
+        } else {
+            f.write_str(&self.describe(usize::MAX))
         }
-        let describe = |(name, wanted, found): &(String, Shape, Shape)| format!("{name} (is {found}, needs {wanted})");
-        let misshapen = self.misshapen.iter().map(describe).collect();
-        let lists = [("missing", &self.missing), ("unexpected", &self.unexpected), ("misshapen", &misshapen)];
-        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
-        f.write_str(&lists.map(|(kind, names)| format!("{kind} {}", names.join(", "))).collect::<Vec<_>>().join("; "))
     }
 }
+
+/// The names of each kind in an error: enough to show a wrong prefix, and few enough for a couple of lines.
+const NAMES_IN_ERROR: usize = 5;
 
 /// The tensor that each slot is to get.
 type Matches<'a> = BTreeMap<TensorId, (&'a str, &'a Slot, &'a Tensor)>;
@@ -90,12 +103,13 @@ fn store(matches: &Matches<'_>) -> Result<()> {
     for (name, slot, tensor) in matches.values() {
         values.push((slot, slot.form().adopt(tensor).map_err(|error| error.context(name))?));
     }
-    values.iter().try_for_each(|(slot, value)| slot.replace(value))
+    values.iter().for_each(|(slot, value)| drop(slot.replace(value)));
+    Ok(())
 }
 
 pub(super) fn load(module: &Visitor<'_>, dict: &StateDict) -> Result<()> {
     let (matches, report) = compare(module, dict)?;
-    ensure!(report.is_clean(), Format, "the state dict does not fit the module: {report}");
+    ensure!(report.is_clean(), Format, "the state dict does not fit the module: {}", report.describe(NAMES_IN_ERROR));
     store(&matches)
 }
 
@@ -108,15 +122,20 @@ pub(super) fn load_lenient(module: &Visitor<'_>, dict: &StateDict) -> Result<Loa
 pub(super) fn save_with_streams(module: &Visitor<'_>) -> StateDict {
     let mut dict = save(module);
     for (name, stream) in module.streams() {
-        dict.insert_nested(name, stream.lock().state_dict());
+        dict.insert_nested(name, stream.draw(|rng| rng.state_dict()));
     }
     dict
 }
 
 pub(super) fn load_with_streams(module: &Visitor<'_>, dict: &StateDict) -> Result<()> {
-    let mut restored = Vec::new();
+    let (mut restored, mut owners) = (Vec::new(), HashMap::new());
     for (name, stream) in module.streams() {
-        let (mut rng, saved) = (stream.lock().clone(), dict.nested(name));
+        ensure!(
+            std::ptr::eq(*owners.entry(name).or_insert(stream), stream),
+            InvalidArgument,
+            "cannot load {name:?}: two random streams have that name; give one of their fields a `#[module(rename)]`"
+        );
+        let (mut rng, saved) = (Rng::new(0), dict.nested(name));
         let is_saved = !saved.metadata().is_empty();
         ensure!(
             is_saved,
@@ -142,7 +161,7 @@ pub(super) fn convert(module: &Visitor<'_>, change: &dyn Fn(&mut Form)) -> Resul
     }
     for (slot, form, value) in converted {
         match value {
-            Some(value) => slot.replace(&value)?,
+            Some(value) => drop(slot.replace(&value)),
             None => slot.reform(form),
         }
     }

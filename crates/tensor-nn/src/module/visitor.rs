@@ -12,6 +12,8 @@ use super::{Buffer, Mode, Module, Param, RandomStream};
 pub struct Visitor<'a> {
     path: String,
     depth: usize,
+    /// Whether the walk began at a list or a tuple, which a caller may have put together in any order.
+    began_at_list: bool,
     pub(super) entries: Vec<Entry<'a>>,
 }
 
@@ -41,6 +43,11 @@ impl<'a> Visitor<'a> {
         self.depth -= 1;
     }
 
+    fn item(&mut self, position: usize, module: &'a impl Module) {
+        self.began_at_list |= self.depth == 0;
+        self.child(position, module);
+    }
+
     /// Returns the length of the path outside.
     fn enter(&mut self, name: &dyn Display, type_name: &'static str) -> usize {
         let outer = self.path.len();
@@ -55,7 +62,7 @@ impl<'a> Visitor<'a> {
     }
 
     pub(super) fn over(module: &'a (impl Module + ?Sized)) -> Visitor<'a> {
-        let mut visitor = Visitor { path: String::new(), depth: 0, entries: Vec::new() };
+        let mut visitor = Visitor { path: String::new(), depth: 0, began_at_list: false, entries: Vec::new() };
         module.visit(&mut visitor);
         visitor
     }
@@ -63,7 +70,7 @@ impl<'a> Visitor<'a> {
     /// Parameters and buffers. A tied one comes under each of its names.
     pub(super) fn slots(&self) -> impl Iterator<Item = (&str, &Slot)> {
         self.entries.iter().filter_map(|entry| match entry.item {
-            Item::Param(Param(slot)) | Item::Buffer(Buffer(slot)) => Some((entry.path.as_str(), &**slot)),
+            Item::Param(Param(slot, _)) | Item::Buffer(Buffer(slot)) => Some((entry.path.as_str(), &**slot)),
             _ => None,
         })
     }
@@ -74,6 +81,14 @@ impl<'a> Visitor<'a> {
         self.entries.iter().filter_map(move |entry| match entry.item {
             Item::Param(param) if seen.insert(param.id()) => Some((entry.path.as_str(), param)),
             _ => None,
+        })
+    }
+
+    /// A handle on each of [`params`](Self::params), which remembers its name unless that is only a place in a list.
+    pub(super) fn handles(&self) -> impl Iterator<Item = (&str, Param)> {
+        self.params().map(|(name, param)| {
+            let is_telling = !self.began_at_list && !name.is_empty();
+            (name, Param(Arc::clone(&param.0), if is_telling { Some(name.into()) } else { param.1.clone() }))
         })
     }
 
@@ -149,7 +164,7 @@ impl<M: Module> Module for Option<M> {
 /// Items are named by position, as in PyTorch's `ModuleList`.
 impl<M: Module> Module for [M] {
     fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
-        self.iter().enumerate().for_each(|(position, module)| visitor.child(position, module));
+        self.iter().enumerate().for_each(|(position, module)| visitor.item(position, module));
     }
 }
 
@@ -176,7 +191,7 @@ macro_rules! tuples {
     ($(($($M:ident $position:tt),+))+) => {$(
         impl<$($M: Module),+> Module for ($($M,)+) {
             fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
-                $(visitor.child($position, &self.$position);)+
+                $(visitor.item($position, &self.$position);)+
             }
         }
     )+};

@@ -1,6 +1,6 @@
 //! Limits on the size of gradients.
 
-use tensor_core::internal::{Arg, Class, ensure, op, pointwise, update, widened};
+use tensor_core::internal::{Arg, Class, Expr, ensure, make_writable, op, pointwise, update, widened};
 use tensor_core::{DType, Gradients, Result, Tensor, no_grad};
 
 /// Scales all `gradients` alike, so that their joint norm of order `norm_type` (usually 2) is at most `max_norm`.
@@ -21,10 +21,7 @@ pub fn clip_grad_norm(gradients: &mut Gradients, max_norm: f64, norm_type: f64) 
         ensure!(max_norm >= 0.0, InvalidArgument, "the largest norm must be at least 0, not {max_norm}");
         let total = no_grad(|| joint_norm(gradients, norm_type))?;
         let factor = pointwise([&total], total.dtype(), |[total]| (max_norm / (total + 1e-6)).min(1.0))?;
-        for (_, gradient) in gradients.iter_mut() {
-            let (class, factor) = (Class::of(gradient.dtype()), factor.to_device(gradient.device())?);
-            update([gradient], [&factor], class, |[gradient], [factor]| [gradient * factor])?;
-        }
+        update_all(gradients, Arg::Tensor(&factor), |gradient, factor| gradient * factor)?;
         Ok(total)
     })
 }
@@ -51,10 +48,25 @@ fn joint_norm(gradients: &Gradients, order: f64) -> Result<Tensor> {
 pub fn clip_grad_value(gradients: &mut Gradients, limit: f64) -> Result<()> {
     op("clip_grad_value", (), || {
         ensure!(limit >= 0.0, InvalidArgument, "the limit must be at least 0, not {limit}");
-        for (_, gradient) in gradients.iter_mut() {
-            let (class, limit) = (Class::of(gradient.dtype()), Arg::Scalar(limit.into()));
-            update([gradient], [limit], class, |[x], [limit]| [x.is_finite().select(x.min(limit).max(-limit), x)])?;
-        }
-        Ok(())
+        update_all(gradients, Arg::Scalar(limit.into()), |x, limit| x.is_finite().select(x.min(limit).max(-limit), x))
+    })
+}
+
+/// Replaces every gradient with `formula` of it and `operand`, in place, or on an error none.
+pub(super) fn update_all(
+    gradients: &mut Gradients,
+    operand: Arg<'_>,
+    formula: for<'f> fn(Expr<'f>, Expr<'f>) -> Expr<'f>,
+) -> Result<()> {
+    let mut prepared = Vec::new();
+    for (_, gradient) in gradients.iter_mut() {
+        make_writable(gradient)?;
+        let local = if let Arg::Tensor(operand) = operand { Some(operand.to_device(gradient.device())?) } else { None };
+        local.as_ref().map(Tensor::evaluate).transpose()?;
+        prepared.push((gradient, local));
+    }
+    prepared.into_iter().try_for_each(|(gradient, local)| {
+        let (class, operand) = (Class::of(gradient.dtype()), local.as_ref().map_or(operand, Arg::Tensor));
+        update([gradient], [operand], class, |[gradient], [operand]| [formula(gradient, operand)])
     })
 }

@@ -1,13 +1,13 @@
 //! What the built-in optimizers share: groups, checks, and running a rule as one pass.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use tensor_core::internal::{Arg, Class, Expr, bail, ensure, op, update, widened};
-use tensor_core::{DType, Gradients, Result, StateDict, Tensor};
+use tensor_core::internal::{Arg, Class, Expr, bail, ensure, make_writable, op, update};
+use tensor_core::{DType, Gradients, Result, StateDict, Tensor, TensorId};
 
-use super::Group;
 use super::state::State;
 use super::steps::{Number, Steps};
+use super::{Group, identity};
 use crate::Param;
 
 /// An optimizer's arithmetic.
@@ -54,6 +54,7 @@ pub(super) struct Engine {
     pub lr: f64,
     pub weight_decay: f64,
     members: Vec<Member>,
+    positions: HashMap<TensorId, usize>,
 }
 
 #[derive(Debug)]
@@ -77,53 +78,54 @@ pub(super) fn check_non_negative(settings: &[(&str, f64)]) -> Result<()> {
 
 impl Engine {
     pub fn new(group: Group, lr: f64, weight_decay: f64) -> Engine {
-        let mut engine = Engine { lr, weight_decay, members: Vec::new() };
+        let mut engine = Engine { lr, weight_decay, members: Vec::new(), positions: HashMap::new() };
         engine.add(group);
         engine
     }
 
     /// A parameter that is there already moves to the new group, so that none is ever updated twice.
-    pub fn add(&mut self, Group { mut params, lr_scale, weight_decay }: Group) {
-        let mut ids = HashSet::new();
-        params.retain(|param| ids.insert(param.id()));
-        for member in self.members.iter_mut().filter(|member| ids.remove(&member.param.id())) {
-            (member.lr_scale, member.weight_decay) = (lr_scale, weight_decay);
+    pub fn add(&mut self, Group { params, lr_scale, weight_decay }: Group) {
+        for param in params {
+            let position = *self.positions.entry(param.id()).or_insert(self.members.len());
+            match self.members.get_mut(position) {
+                Some(member) => (member.lr_scale, member.weight_decay) = (lr_scale, weight_decay),
+                None => self.members.push(Member { param, lr_scale, weight_decay, state: State::new() }),
+            }
         }
-        self.members.extend(params.into_iter().filter(|param| ids.contains(&param.id())).map(|param| Member {
-            param,
-            lr_scale,
-            weight_decay,
-            state: State::new(),
-        }));
     }
 
+    /// All memory is taken before the first parameter changes, so a step that fails has changed none.
     #[track_caller]
     pub fn step(&mut self, rule: &dyn Rule, gradients: &Gradients, condition: Option<&Tensor>) -> Result<()> {
         op("step", condition, || {
             self.check(rule, gradients, condition)?;
+            let mut prepared = Vec::new();
             for Member { param, lr_scale, weight_decay, state } in &mut self.members {
                 let Some(gradient) = gradients.get(&*param).filter(|_| !param.is_frozen()) else { continue };
+                gradient.evaluate()?;
+                param.update(make_writable)?;
+                let form = param.0.form();
+                let taken = condition.map(|taken| taken.reshape(())?.to_device(&form.device)).transpose()?;
+                taken.as_ref().map(Tensor::evaluate).transpose()?;
+                let next = state.prepare(rule, &form, taken.as_ref())?;
                 let (lr, weight_decay) = (self.lr * *lr_scale, weight_decay.unwrap_or(self.weight_decay));
-                param.update(|value| {
-                    let taken = condition.map(|taken| taken.reshape(())?.to_device(value.device())).transpose()?;
-                    state.prepare(rule, value)?;
-                    state.steps.advance(taken.as_ref(), widened(value.dtype()), value.device())?;
-                    let factors = rule.factors(&state.steps)?;
-                    let pass = Pass { rule, gradient, taken: taken.as_ref(), factors, lr, weight_decay };
-                    match &mut state.moments[..] {
-                        [] => pass.run([value]),
-                        [a] => pass.run([value, &mut a.1]),
-                        [a, b] => pass.run([value, &mut a.1, &mut b.1]),
-                        [a, b, c] => pass.run([value, &mut a.1, &mut b.1, &mut c.1]),
-                        _ => unreachable!("a rule keeps three moments at most"),
-                    }
-                })?;
+                let pass = Pass { rule, gradient, taken, factors: rule.factors(&next.steps)?, lr, weight_decay };
+                prepared.push((param, state, next, pass));
             }
-            Ok(())
+            prepared.into_iter().try_for_each(|(param, state, next, pass)| {
+                state.advance_to(next);
+                param.update(|value| match &mut state.moments[..] {
+                    [] => pass.run([value]),
+                    [a] => pass.run([value, &mut a.1]),
+                    [a, b] => pass.run([value, &mut a.1, &mut b.1]),
+                    [a, b, c] => pass.run([value, &mut a.1, &mut b.1, &mut c.1]),
+                    _ => unreachable!("a rule keeps three moments at most"),
+                })
+            })
         })
     }
 
-    /// Everything that could stop a step half-way.
+    /// Refuses settings and gradients that make no sense.
     fn check(&self, rule: &dyn Rule, gradients: &Gradients, condition: Option<&Tensor>) -> Result<()> {
         ensure!(!self.members.is_empty(), InvalidArgument, "the optimizer has no parameters");
         let mut trainable =
@@ -162,6 +164,10 @@ impl Engine {
         Ok(())
     }
 
+    fn params(&self) -> Vec<&Param> {
+        self.members.iter().map(|member| &member.param).collect()
+    }
+
     /// A parameter's state goes under its position, as in PyTorch.
     pub fn state_dict(&self) -> StateDict {
         let mut dict = StateDict::new();
@@ -170,6 +176,7 @@ impl Engine {
         for (position, Member { state, .. }) in self.members.iter().enumerate() {
             state.save(&mut dict, position);
         }
+        identity::save(&self.params(), &mut dict);
         dict
     }
 
@@ -185,7 +192,7 @@ impl Engine {
                 (dict.parse_metadata("lr")?, dict.parse_metadata::<usize>("parameters")?, self.members.len());
             ensure!(saved == own, Format, "the state is of an optimizer with {saved} parameters, and this has {own}");
             let (mut rest, mut states) = (dict.clone(), Vec::new());
-            for (position, member) in self.members.iter().enumerate() {
+            for (member, position) in self.members.iter().zip(identity::saved_positions(&self.params(), dict)?) {
                 states.push(State::take(&mut rest, position, rule, member.param.0.form())?);
             }
             if let Some(name) = rest.names().next() {
@@ -202,7 +209,7 @@ impl Engine {
 struct Pass<'a> {
     rule: &'a dyn Rule,
     gradient: &'a Tensor,
-    taken: Option<&'a Tensor>,
+    taken: Option<Tensor>,
     factors: [Number; 2],
     lr: f64,
     weight_decay: f64,
@@ -212,7 +219,7 @@ impl Pass<'_> {
     /// `targets` are the parameter and its moments.
     fn run<const M: usize>(&self, targets: [&mut Tensor; M]) -> Result<()> {
         let (class, lr, weight_decay) = (Class::of(targets[0].dtype()), self.lr, self.weight_decay);
-        let taken = self.taken.map_or(Arg::Scalar(true.into()), Arg::Tensor);
+        let taken = self.taken.as_ref().map_or(Arg::Scalar(true.into()), Arg::Tensor);
         let args = [Arg::Tensor(self.gradient), taken, self.factors[0].arg(), self.factors[1].arg()];
         update(targets, args, class, |old, [gradient, taken, first, second]| {
             let mut new = old;

@@ -26,6 +26,7 @@ mod adagrad;
 mod adam;
 mod clip;
 mod group;
+mod identity;
 mod plateau;
 mod rmsprop;
 mod scaler;
@@ -76,7 +77,7 @@ use tensor_core::{Gradients, Result, StateDict, Tensor};
 )]
 pub trait Optimizer {
     /// Updates every parameter that has a gradient and is not frozen. To the built-in optimizers it is an error if none
-    /// of their unfrozen parameters has one.
+    /// of their unfrozen parameters has one, and a step that fails has changed nothing.
     fn step(&mut self, gradients: &Gradients) -> Result<()>;
 
     /// A [`step`](Optimizer::step) if the one bool in `condition` is true. The built-in optimizers decide on the device;
@@ -96,5 +97,8 @@ pub trait Optimizer {
     fn state_dict(&self) -> StateDict;
 
     /// Restores the [`state_dict`](Optimizer::state_dict) of an optimizer that was built in the same way.
+    ///
+    /// With the built-in ones, parameters that all come from one module's [`parameters`](crate::Module::parameters) find
+    /// their state by name, in any order. Others go by position, and another order is an error.
     fn load_state_dict(&mut self, dict: &StateDict) -> Result<()>;
 }

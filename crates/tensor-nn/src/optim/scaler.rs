@@ -1,9 +1,11 @@
 //! Loss scaling, which keeps small `f16` gradients from rounding to zero.
 
-use tensor_core::internal::{Class, ensure, op, update, widened};
+use tensor_core::autograd::Backward;
+use tensor_core::internal::{Arg, Class, backward_then, ensure, make_writable, op, update};
 use tensor_core::{DType, Device, Gradients, Result, StateDict, Tensor, no_grad};
 
 use super::Optimizer;
+use super::clip::update_all;
 
 /// Multiplies the loss by a large factor before the backward pass, and divides the gradients by it afterwards.
 ///
@@ -26,6 +28,8 @@ pub struct LossScaler {
     scale: Tensor,
     /// Good steps since the scale last changed.
     streak: Tensor,
+    /// Whether every step since the factor was last adjusted was finite, if there has been one.
+    verdict: Option<Tensor>,
     growth_interval: usize,
 }
 
@@ -34,7 +38,7 @@ impl LossScaler {
     #[track_caller]
     pub fn new(device: &Device) -> Result<LossScaler> {
         let (scale, streak) = (Tensor::full((), 65536.0, DType::F32, device)?, Tensor::zeros((), DType::F32, device)?);
-        Ok(LossScaler { scale, streak, growth_interval: 2000 })
+        Ok(LossScaler { scale, streak, verdict: None, growth_interval: 2000 })
     }
 
     /// Another first factor. A power of two changes no bits of the gradients.
@@ -61,33 +65,66 @@ impl LossScaler {
         &self.scale
     }
 
-    /// The gradients of `loss`, already divided by the factor again: accumulate and clip them as usual.
+    /// The gradients of `loss`, already divided by the factor again: accumulate and clip them as usual. Those of `f16`
+    /// tensors come back in `f32`, or the division would lose what the factor has saved.
     #[track_caller]
     pub fn backward(&self, loss: &Tensor) -> Result<Gradients> {
-        let mut gradients = loss.cast(widened(loss.dtype()))?.mul(&self.scale)?.backward()?;
-        op("backward", (), || {
-            gradients.iter_mut().try_for_each(|(_, gradient)| {
-                let (class, scale) = (Class::of(gradient.dtype()), self.scale.to_device(gradient.device())?);
-                update([gradient], [&scale], class, |[gradient], [scale]| [gradient / scale])
+        op("backward", loss, || {
+            ensure!(loss.numel() == 1, Autograd, "a loss with several elements needs a sum first");
+            let seed = self.scale.to_device(loss.device())?.reshape(loss.shape())?;
+            backward_then(Backward::new(loss).with_seed(&seed), |gradients| {
+                for (_, gradient) in gradients.iter_mut().filter(|(_, gradient)| gradient.dtype() == DType::F16) {
+                    *gradient = gradient.cast(DType::F32)?;
+                }
+                update_all(gradients, Arg::Tensor(&self.scale), |gradient, scale| gradient / scale)
             })
-        })?;
-        Ok(gradients)
+        })
     }
 
     /// Steps `optimizer` if every gradient is finite, and adjusts the factor. Returns whether it stepped, as a bool on
     /// the device.
     #[track_caller]
     pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized), gradients: &Gradients) -> Result<Tensor> {
-        let finite = op("step", (), || no_grad(|| self.all_finite(gradients)))?;
-        optimizer.step_if(gradients, &finite)?;
-        let interval = self.growth_interval as f64;
-        update([&mut self.scale, &mut self.streak], [&finite], Class::F32, |[scale, streak], [finite]| {
+        op("step", (), || [&mut self.scale, &mut self.streak].into_iter().try_for_each(make_writable))?;
+        let finite = self.step_without_update(optimizer, gradients)?;
+        let (verdict, interval) = (self.verdict.take().unwrap_or_else(|| finite.clone()), self.growth_interval as f64);
+        update([&mut self.scale, &mut self.streak], [&verdict], Class::F32, |[scale, streak], [finite]| {
             let streak = (streak + 1.0) * finite;
             let grows = streak.ge(interval);
             // Neither infinity nor 0 could ever be left again.
             let grown = grows.and((scale * 2.0).is_finite()).select(scale * 2.0, scale);
             [finite.select(grown, (scale * 0.5).max(f64::from(f32::MIN_POSITIVE))), grows.select(0.0, streak)]
         })?;
+        Ok(finite)
+    }
+
+    /// For every optimizer of an iteration but the last: as [`step`](LossScaler::step), but the factor is left for that
+    /// to adjust, once. An overflow in any of them halves it.
+    #[doc = example!(
+        "use tensor_nn::optim::{LossScaler, Sgd};",
+        "",
+        "let (body, head) = (Linear::new(4, 2, init)?, Linear::new(2, 1, init)?);",
+        "let (mut first, mut second) = (Sgd::new(body.parameters()), Sgd::new(head.parameters()));",
+        "let (mut scaler, x) = (LossScaler::new(&cpu)?, Tensor::full([1, 4], f32::INFINITY, DType::F32, &cpu)?);",
+        "",
+        "let gradients = scaler.backward(&head.forward(&body.forward(&x)?)?)?;",
+        "scaler.step_without_update(&mut first, &gradients)?;",
+        "scaler.step(&mut second, &gradients)?;",
+        "assert_eq!(scaler.scale().item::<f32>()?, 32768.0);",
+    )]
+    #[track_caller]
+    pub fn step_without_update(
+        &mut self,
+        optimizer: &mut (impl Optimizer + ?Sized),
+        gradients: &Gradients,
+    ) -> Result<Tensor> {
+        let (finite, verdict) = op("step", (), || {
+            let finite = no_grad(|| self.all_finite(gradients))?;
+            let verdict = self.verdict.as_ref().map_or(Ok(finite.clone()), |earlier| earlier.logical_and(&finite))?;
+            verdict.evaluate().map(|()| (finite, verdict))
+        })?;
+        optimizer.step_if(gradients, &finite)?;
+        self.verdict = Some(verdict);
         Ok(finite)
     }
 
@@ -100,14 +137,18 @@ impl LossScaler {
 
     /// The factor and the run of good steps.
     pub fn state_dict(&self) -> StateDict {
-        StateDict::from_iter([("scale", self.scale.clone()), ("streak", self.streak.clone())])
+        let verdict = self.verdict.clone().map(|verdict| ("finite", verdict));
+        [("scale", self.scale.clone()), ("streak", self.streak.clone())].into_iter().chain(verdict).collect()
     }
 
     /// Restores a [`state_dict`](LossScaler::state_dict).
     #[track_caller]
     pub fn load_state_dict(&mut self, dict: &StateDict) -> Result<()> {
-        let read = |name| dict.require(name)?.reshape(())?.cast(DType::F32)?.to_device(self.scale.device());
-        (self.scale, self.streak) = op("load_state_dict", (), || Ok((read("scale")?, read("streak")?)))?;
+        let read = |name, dtype| dict.require(name)?.reshape(())?.cast(dtype)?.to_device(self.scale.device());
+        (self.scale, self.streak, self.verdict) = op("load_state_dict", (), || {
+            let verdict = dict.get("finite").map(|_| read("finite", DType::Bool)).transpose()?;
+            Ok((read("scale", DType::F32)?, read("streak", DType::F32)?, verdict))
+        })?;
         Ok(())
     }
 }

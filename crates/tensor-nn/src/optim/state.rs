@@ -1,6 +1,6 @@
 //! What an optimizer keeps for one parameter, and its place in a state dict.
 
-use tensor_core::internal::{ensure, widened};
+use tensor_core::internal::{ensure, make_writable, widened};
 use tensor_core::{Result, StateDict, Tensor};
 
 use super::engine::Rule;
@@ -14,34 +14,42 @@ pub(super) struct State {
     pub moments: Vec<(&'static str, Tensor)>,
 }
 
+/// The count after the coming step, and the moments that it starts from if those are new.
+pub(super) struct Next {
+    pub steps: Steps,
+    moments: Option<Vec<(&'static str, Tensor)>>,
+}
+
 impl State {
     pub fn new() -> State {
         State { steps: Steps(Number::Host(0.0)), moments: Vec::new() }
     }
 
-    /// Makes the moments, or brings them along if the parameter has been moved or cast.
-    pub fn prepare(&mut self, rule: &dyn Rule, value: &Tensor) -> Result<()> {
-        let (dtype, device) = (widened(value.dtype()), value.device());
-        if !self.moments.iter().map(|(name, _)| name).eq(rule.moments()) {
-            let mut moments = Vec::new();
-            for &name in rule.moments() {
-                moments.push((
-                    name,
-                    match self.moments.iter().find(|(kept, _)| *kept == name) {
-                        Some((_, moment)) => moment.clone(),
-                        None => Tensor::full(value.shape(), rule.initial_moment(), dtype, device)?,
-                    },
-                ));
-            }
+    /// Does all that can fail in a step, and changes no value. It is `taken`, a bool on the parameter's device, or always.
+    pub fn prepare(&mut self, rule: &dyn Rule, param: &Form, taken: Option<&Tensor>) -> Result<Next> {
+        let form = Form { dtype: widened(param.dtype), ..param.clone() };
+        let fits = |(_, moment): &(_, Tensor)| moment.dtype() == form.dtype && *moment.device() == form.device;
+        let steps = self.steps.advanced(taken, &form)?;
+        if self.moments.iter().map(|(name, _)| name).eq(rule.moments()) && self.moments.iter().all(fits) {
+            self.moments.iter_mut().try_for_each(|(_, moment)| make_writable(moment))?;
+            return Ok(Next { steps, moments: None });
+        }
+        // It is the first step, or the parameter has been moved or cast.
+        let moments = rule.moments().iter().map(|&name| {
+            let mut moment = match self.moments.iter().find(|(kept, _)| *kept == name) {
+                Some((_, moment)) => form.adopt(moment)?,
+                None => Tensor::full(&form.shape, rule.initial_moment(), form.dtype, &form.device)?,
+            };
+            make_writable(&mut moment).map(|()| (name, moment))
+        });
+        Ok(Next { steps, moments: Some(moments.collect::<Result<_>>()?) })
+    }
+
+    pub fn advance_to(&mut self, Next { steps, moments }: Next) {
+        self.steps = steps;
+        if let Some(moments) = moments {
             self.moments = moments;
         }
-        let count = if let Number::Device(count) = &mut self.steps.0 { Some(count) } else { None };
-        for tensor in self.moments.iter_mut().map(|(_, moment)| moment).chain(count) {
-            if tensor.dtype() != dtype || tensor.device() != device {
-                *tensor = Form { shape: tensor.shape().clone(), dtype, device: device.clone() }.adopt(tensor)?;
-            }
-        }
-        Ok(())
     }
 
     pub fn save(&self, dict: &mut StateDict, position: usize) {

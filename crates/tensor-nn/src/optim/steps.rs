@@ -1,7 +1,9 @@
 //! How many updates a parameter has had.
 
-use tensor_core::internal::{Arg, Class, pointwise, update};
-use tensor_core::{DType, Device, Result, Tensor};
+use tensor_core::internal::{Arg, pointwise};
+use tensor_core::{Result, Tensor};
+
+use crate::module::Form;
 
 /// A number that the host knows, or that only the device does.
 #[derive(Clone, Debug)]
@@ -12,6 +14,10 @@ pub(super) enum Number {
 }
 
 impl Number {
+    fn computed(tensor: Tensor) -> Result<Number> {
+        tensor.evaluate().map(|()| Number::Device(tensor))
+    }
+
     pub fn arg(&self) -> Arg<'_> {
         match self {
             Number::Host(value) => Arg::Scalar((*value).into()),
@@ -25,20 +31,17 @@ impl Number {
 pub(super) struct Steps(pub Number);
 
 impl Steps {
-    /// Counts one step, or `taken`, a bool on the parameter's device. A count on the device is in `dtype`; one that stops
-    /// growing at 2²⁴ has long stopped mattering.
-    pub fn advance(&mut self, taken: Option<&Tensor>, dtype: DType, device: &Device) -> Result<()> {
-        if let (Number::Host(count), Some(_)) = (&self.0, taken) {
-            self.0 = Number::Device(Tensor::full((), *count, dtype, device)?);
-        }
-        match &mut self.0 {
-            Number::Host(count) => *count += 1.0,
-            Number::Device(count) => {
-                let increment = taken.map_or(Arg::Scalar(1.0.into()), Arg::Tensor);
-                update([count], [increment], Class::of(dtype), |[count], [increment]| [count + increment])?;
-            }
-        }
-        Ok(())
+    /// The count after one more step, or after `taken`, a bool on the device of `moments`. A count on the device has their
+    /// dtype; one that stops growing at 2²⁴ has long stopped mattering.
+    pub fn advanced(&self, taken: Option<&Tensor>, moments: &Form) -> Result<Steps> {
+        let count = match (&self.0, taken) {
+            (Number::Host(count), None) => return Ok(Steps(Number::Host(count + 1.0))),
+            (Number::Host(count), Some(_)) => Number::Host(*count),
+            (Number::Device(count), _) => Number::Device(moments.adopt(count)?),
+        };
+        let increment = taken.map_or(Arg::Scalar(1.0.into()), Arg::Tensor);
+        Number::computed(pointwise([count.arg(), increment], moments.dtype, |[count, increment]| count + increment)?)
+            .map(Steps)
     }
 
     /// `1 / (1 - decay^steps)`: what undoes the bias of a running average that started at zero.
@@ -46,7 +49,7 @@ impl Steps {
         Ok(match &self.0 {
             Number::Host(count) => Number::Host(-(count * decay.ln()).exp_m1().recip()),
             Number::Device(count) => {
-                Number::Device(pointwise([count], count.dtype(), |[count]| -1.0 / (count * decay.ln()).expm1())?)
+                Number::computed(pointwise([count], count.dtype(), |[count]| -1.0 / (count * decay.ln()).expm1())?)?
             }
         })
     }

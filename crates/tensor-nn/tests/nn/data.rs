@@ -101,3 +101,27 @@ fn mismatched_tensors_and_states_are_refused() -> Result<()> {
     assert_refused(Loader::new(Numbers, 5)?.with_shuffle(1).load_state_dict(&state), "batches of 4");
     Ok(())
 }
+
+struct Endless;
+
+impl Dataset for Endless {
+    type Batch = Vec<usize>;
+
+    fn len(&self) -> usize {
+        1 << 40
+    }
+
+    fn batch(&self, indices: &[usize], _: &mut Rng) -> Result<Vec<usize>> {
+        Ok(indices.to_vec())
+    }
+}
+
+#[test]
+fn a_huge_dataset_gives_batches_in_order_and_an_error_if_shuffled() -> Result<()> {
+    let mut loader = Loader::new(Endless, 3)?.with_shard(1, 2)?.with_prefetch(usize::MAX);
+    assert_eq!(loader.nth(1).unwrap()?, [7, 9, 11]);
+    for mut loader in [Loader::new(Endless, 3)?.with_shuffle(0), Loader::new(Endless, usize::MAX)?] {
+        assert_eq!(loader.next().unwrap().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    }
+    Ok(())
+}

@@ -7,10 +7,16 @@ use std::cell::Cell;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 pub fn allocations() -> usize {
     ALLOCATIONS.get()
+}
+
+/// The bytes of all of them.
+pub fn bytes() -> usize {
+    BYTES.get()
 }
 
 struct Counting;
@@ -18,10 +24,11 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-// SAFETY: every call goes to the system's allocator unchanged, and the counter neither allocates nor has a destructor.
+// SAFETY: every call goes to the system's allocator unchanged, and the counters neither allocate nor have destructors.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get().wrapping_add(layout.size()));
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }

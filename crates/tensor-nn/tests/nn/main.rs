@@ -1,9 +1,12 @@
 //! The tests of tensor-nn, through its public API.
 
 mod attention;
+mod checkpoints;
 mod data;
+mod failures;
 mod fixture;
 mod gradients;
+mod growth;
 mod heap;
 mod incremental;
 mod layers;

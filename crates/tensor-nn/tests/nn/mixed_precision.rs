@@ -66,3 +66,72 @@ fn a_skipped_step_leaves_no_trace_and_the_host_never_waits() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn scaling_rescues_the_gradient_of_an_f16_parameter() -> Result<()> {
+    let param = Param::new(&Tensor::ones(1, DType::F16, &tensor_cpu::device())?)?;
+    let loss = param.tensor()?.cast(DType::F32)?.mul(1e-8)?;
+    let mut scaler = LossScaler::new(loss.device())?;
+    let gradients = scaler.backward(&loss)?;
+    assert_close(&gradients[&param], &[1e-8], 1e-11);
+    scaler.step(&mut Sgd::new(param.parameters()).with_lr(5e7), &gradients)?;
+    assert_close(&param.tensor()?, &[0.5], 1e-3);
+    Ok(())
+}
+
+#[test]
+fn two_optimizers_in_one_iteration_adjust_the_factor_once() -> Result<()> {
+    let device = tensor_cpu::device();
+    for (pushes, expected) in
+        [([1.0, 1.0], 64.0), ([f32::NAN, 1.0], 32.0), ([1.0, f32::NAN], 32.0), ([f32::NAN; 2], 32.0)]
+    {
+        let params = [Param::new(&wave32(&[], 0.0))?, Param::new(&wave32(&[], 0.0))?];
+        let [mut first, mut second] = params.each_ref().map(|param| Sgd::new(param.parameters()).with_lr(1.0));
+        let gradients =
+            |which: usize| Tensor::new(pushes[which], &device).map(|push| gradients_of(&params[which], push));
+        let mut scaler = LossScaler::new(&device)?.with_scale(64.0)?.with_growth_interval(2);
+        scaler.step_without_update(&mut first, &gradients(0)?)?;
+
+        let mut resumed = LossScaler::new(&device)?.with_growth_interval(2);
+        resumed.load_state_dict(&scaler.state_dict())?;
+        resumed.step(&mut second, &gradients(1)?)?;
+        assert_eq!(values(resumed.scale()), [expected]);
+        let stepped = params.map(|param| values(&param.tensor().unwrap()) == [-1.0]);
+        assert_eq!(stepped, pushes.map(f32::is_finite));
+    }
+    Ok(())
+}
+
+#[test]
+fn every_layer_takes_any_mix_of_dtypes_under_autocast() -> Result<()> {
+    let block = BlockConfig::new(AttentionConfig::new(8, 2).with_causal(true), 8);
+    let dtypes = [DType::F32, DType::BF16, DType::F16];
+    for (weights, input) in dtypes.into_iter().flat_map(|weights| dtypes.map(|input| (weights, input))) {
+        let init = &mut init().with_dtype(weights);
+        let layers = Sequential::new()
+            .with(Linear::new(8, 8, init)?)
+            .with(Bias::new(8, init)?)
+            .with(Conv1d::new(4, 4, 1, init)?)
+            .with(ConvTranspose1d::new(4, 4, 1, init)?)
+            .with(PRelu::new(4, init)?)
+            .with(BatchNorm1d::new(4, init)?)
+            .with(GroupNorm::new(2, 4, init)?)
+            .with(LayerNorm::new(8, init)?)
+            .with(RmsNorm::new(8, init)?)
+            .with(SwiGlu::new(8, 8, init)?)
+            .with(TransformerBlock::new(block, init)?)
+            .with(Lstm::new(RecurrentConfig::new(8, 4).with_bidirectional(true), init)?)
+            .with(Gru::new(RecurrentConfig::new(8, 8), init)?);
+        let x = wave32(&[2, 4, 8], 0.0).cast(input)?;
+        for layer in layers.layers() {
+            let loss = autocast(DType::BF16, || loss::mse(&layer.forward(&x)?, &x))?;
+            let gradients = loss.backward()?;
+            assert!(
+                layer.parameters().iter().all(|param| gradients[param].dtype() == weights),
+                "{}",
+                layer.type_name()
+            );
+        }
+    }
+    Ok(())
+}

@@ -171,3 +171,50 @@ fn clipping_can_leave_out_the_gradients_of_inputs() -> Result<()> {
     assert_eq!(values(&clip_grad_norm(&mut gradients, 5.0, 2.0)?), [3.0]);
     Ok(())
 }
+
+fn push(optimizer: &mut Sgd, pushes: [(&Param, f64); 2]) -> Result<()> {
+    optimizer.step(&pushes.into_iter().map(|(param, push)| (param.id(), scalar(push))).collect())
+}
+
+#[test]
+fn state_of_parameters_in_another_order_is_refused() -> Result<()> {
+    let (a, b) = (Param::new(&scalar(0.0))?, Param::new(&scalar(0.0))?);
+    let mut first = Sgd::new([a.share(), b.share()]).with_momentum(0.5);
+    push(&mut first, [(&a, 2.0), (&b, -8.0)])?;
+    let others =
+        [Sgd::new([b.share()]).with_group(Group::new([a.share()])), Sgd::new((&b, &a).parameters()), Sgd::new([b, a])];
+    for other in others {
+        assert_refused(
+            other.with_momentum(0.5).load_state_dict(&first.state_dict()),
+            "state 0 is of another parameter",
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn state_finds_the_parameters_of_a_module_by_name() -> Result<()> {
+    #[derive(Module)]
+    struct Pair {
+        a: Param,
+        b: Param,
+    }
+    let zero = || Param::new(&scalar(0.0));
+    let saved = Pair { a: zero()?, b: zero()? };
+    let mut first = Sgd::new(saved.parameters()).with_lr(1.0).with_momentum(0.5);
+    push(&mut first, [(&saved.a, 2.0), (&saved.b, -8.0)])?;
+
+    for reversed in [false, true] {
+        // Made in the other order.
+        let resumed = Pair { b: zero()?, a: zero()? };
+        let mut params = resumed.parameters();
+        params.rotate_left(usize::from(reversed));
+        let late = Group::new(params.pop());
+        let mut second = Sgd::new(params).with_group(late).with_momentum(0.5);
+        second.load_state_dict(&first.state_dict())?;
+        resumed.load_state_dict(&saved.state_dict())?;
+        push(&mut second, [(&resumed.a, 0.0), (&resumed.b, 0.0)])?;
+        assert_eq!([values(&resumed.a.tensor()?), values(&resumed.b.tensor()?)], [[-3.0], [12.0]]);
+    }
+    Ok(())
+}

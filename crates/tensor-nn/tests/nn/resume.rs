@@ -84,18 +84,23 @@ fn resuming_after_every_step_on_one_thread_or_two_changes_no_bit() -> Result<()>
     Ok(())
 }
 
-/// The file was written by version 0.1.0, and stays as it is for good.
 #[test]
-fn the_checkpoints_of_the_first_release_load_whole_and_go_on_alike() -> Result<()> {
+fn the_checkpoints_of_every_release_load_whole_and_go_on_alike() -> Result<()> {
+    ["v1-checkpoints.tensors", "v2-checkpoints.tensors"].into_iter().try_for_each(check_stored)
+}
+
+/// Each file was written with that version of the keys, and stays as it is for good.
+fn check_stored(file: &str) -> Result<()> {
     let device = tensor_cpu::device();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/nn/data/v1-checkpoints.tensors");
+    let path = format!("{}/tests/nn/data/{file}", env!("CARGO_MANIFEST_DIR"));
     let stored = tensor_io::load(path, &device)?;
     for (position, build) in ALL.into_iter().enumerate() {
         let mut unbroken = Run::new(build, 4, &mut Init::random(4, &device))?;
         (0..5).try_for_each(|_| unbroken.advance(true))?;
         let checkpoint = stored.nested(&position.to_string());
         let mut resumed = Run::resume(build, &checkpoint, &device)?;
-        assert!(contents(&resumed.save()) == contents(&checkpoint));
+        let saved_again = contents(&resumed.save());
+        assert!(contents(&checkpoint).iter().all(|entry| saved_again.contains(entry)));
 
         let [expected, outputs] = [&mut unbroken, &mut resumed].map(|run| {
             (0..2).try_for_each(|_| run.advance(true))?;

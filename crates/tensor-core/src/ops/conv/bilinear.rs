@@ -3,6 +3,7 @@
 
 use smallvec::smallvec;
 
+use crate::autocast::without_autocast;
 use crate::autograd::{Retention, is_recording, record_joint};
 use crate::backend::{Backend, Convolution, Layout, Outcome, ViewMut, Window};
 use crate::ops::window::checked_size;
@@ -111,7 +112,7 @@ impl Geometry {
         if self.is_empty() {
             return Tensor::zeros(dims, like.dtype().widened(), like.device());
         }
-        product()?.reshaped(dims)
+        without_autocast(product)?.reshaped(dims)
     }
 
     /// The weight as `[groups, c_out / groups, taps]`, where the taps are over channels and the window.

@@ -2,8 +2,8 @@
 
 use crate::args::Arg;
 use crate::autocast::raised;
-use crate::autograd::checkpoint::is_recomputing;
 use crate::autograd::record_fused;
+use crate::autograd::replay::is_recomputing;
 use crate::backend::{Class, NormStatistics};
 use crate::call::op;
 use crate::error::{Result, ensure};
