@@ -1,6 +1,6 @@
 //! Whole networks, from the examples.
 
-use models::{Gpt, GptConfig, LanguageModel, ResNet, cnn, mlp};
+use models::{Gpt, GptConfig, ResNet, cnn, mlp};
 use tensor_core::{DType, Result, Tensor, autocast, no_grad};
 use tensor_nn::loss::cross_entropy;
 use tensor_nn::optim::{AdamW, Optimizer};

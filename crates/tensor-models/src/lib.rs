@@ -8,11 +8,17 @@
 #![allow(dead_code, unused_imports)]
 
 mod activation;
+mod chat;
 mod checkpoint;
+mod decoder;
 mod error;
 mod generation;
+mod generator;
 mod tokenizer;
 
+pub use chat::{Chat, ChatTemplate, Message, Reply};
 pub use checkpoint::Pretrained;
+pub use decoder::{Decoder, DecoderCache};
 pub use generation::{Completion, Finish, GenerationOptions, Piece};
+pub use generator::{Batch, Generator, Prompt, RequestId, Stream};
 pub use tokenizer::Tokenizer;

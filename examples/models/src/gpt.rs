@@ -1,25 +1,15 @@
-//! GPT-2.
+//! A small GPT, written out in full for training from scratch. Pretrained ones load through `tensor-models`.
 
-use serde::Deserialize;
-use serde_json::json;
-use tensor_core::{DType, Device, Result, StateDict, Tensor};
+use tensor_core::{Error, ErrorKind, Result, Tensor};
 use tensor_nn::{Embedding, Fill, Init, KvCache, Layer, LayerNorm, Linear, Module};
 
-use crate::language::check_caches;
-use crate::{LanguageModel, Pretrained};
-
 /// The sizes of a [`Gpt`].
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct GptConfig {
-    #[serde(rename = "vocab_size")]
     vocab: usize,
-    #[serde(rename = "n_positions")]
     context: usize,
-    #[serde(rename = "n_embd")]
     width: usize,
-    #[serde(rename = "n_head")]
     heads: usize,
-    #[serde(rename = "n_layer")]
     layers: usize,
 }
 
@@ -42,8 +32,6 @@ pub struct Gpt {
     positions: Embedding,
     blocks: Vec<Block>,
     norm: LayerNorm,
-    #[module(skip)]
-    context: usize,
 }
 
 impl Gpt {
@@ -53,21 +41,26 @@ impl Gpt {
         init.refill(tokens.weight(), Fill::Normal(0.02))?;
         init.refill(positions.weight(), Fill::Normal(0.02))?;
         let blocks = (0..layers).map(|_| Block::new(width, heads, init)).collect::<Result<_>>()?;
-        Ok(Gpt { tokens, positions, blocks, norm: LayerNorm::new(width, init)?, context })
+        Ok(Gpt { tokens, positions, blocks, norm: LayerNorm::new(width, init)? })
     }
 
-    /// Loads one of Hugging Face's `gpt2` models.
-    pub fn load(files: &Pretrained<'_>, dtype: DType, device: &Device) -> Result<Gpt> {
-        files.expect_settings(&[
-            ("activation_function", json!("gelu_new")),
-            ("layer_norm_epsilon", json!(1e-5)),
-            ("scale_attn_weights", json!(true)),
-            ("scale_attn_by_inverse_layer_idx", json!(false)),
-            ("tie_word_embeddings", json!(true)),
-        ])?;
-        let model = Gpt::new(files.config()?, &mut Init::empty(device).with_dtype(dtype))?;
-        model.load_state_dict(&from_hugging_face(files.weights(device)?)?)?;
-        Ok(model)
+    /// An empty cache for each layer, with room for `capacity` tokens.
+    pub fn caches(&self, capacity: usize) -> Vec<KvCache> {
+        self.blocks.iter().map(|_| KvCache::with_capacity(capacity)).collect()
+    }
+
+    /// The logits `[batch, vocab]` of the token after `ids`, `[batch, length]`, which follow what is in `caches` and
+    /// are added to them.
+    pub fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Result<Tensor> {
+        if caches.len() != self.blocks.len() {
+            let message = format!("a model of {} layers was given {} caches", self.blocks.len(), caches.len());
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let mut x = self.embed(ids, caches.first().map_or(0, KvCache::len))?;
+        for (block, cache) in self.blocks.iter().zip(caches) {
+            x = block.forward(&x, Some(cache))?;
+        }
+        self.logits(&x.select(1, -1)?)
     }
 
     fn embed(&self, ids: &Tensor, start: usize) -> Result<Tensor> {
@@ -83,25 +76,6 @@ impl Gpt {
 impl Layer for Gpt {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
         self.logits(&self.blocks.iter().try_fold(self.embed(ids, 0)?, |x, block| block.forward(&x, None))?)
-    }
-}
-
-impl LanguageModel for Gpt {
-    fn context(&self) -> usize {
-        self.context
-    }
-
-    fn caches(&self, capacity: usize) -> Vec<KvCache> {
-        self.blocks.iter().map(|_| KvCache::with_capacity(capacity)).collect()
-    }
-
-    fn next_logits(&self, ids: &Tensor, caches: &mut [KvCache]) -> Result<Tensor> {
-        check_caches(caches, self.blocks.len())?;
-        let mut x = self.embed(ids, caches.first().map_or(0, KvCache::len))?;
-        for (block, cache) in self.blocks.iter().zip(caches) {
-            x = block.forward(&x, Some(cache))?;
-        }
-        self.logits(&x.select(1, -1)?)
     }
 }
 
@@ -140,32 +114,4 @@ impl Block {
         let x = x.add(self.proj.forward(&query.causal_attention(&key, &value)?.merge_heads()?)?)?;
         x.add(self.down.forward(&self.up.forward(&self.norm2.forward(&x)?)?.gelu_tanh()?)?)
     }
-}
-
-fn from_hugging_face(weights: StateDict) -> Result<StateDict> {
-    const RENAMED: [(&str, &str); 11] = [
-        (".transformer.", "."),
-        (".wte.", ".tokens."),
-        (".wpe.", ".positions."),
-        (".h.", ".blocks."),
-        (".ln_f.", ".norm."),
-        (".ln_1.", ".norm1."),
-        (".ln_2.", ".norm2."),
-        (".attn.c_attn.", ".qkv."),
-        (".attn.c_proj.", ".proj."),
-        (".mlp.c_fc.", ".up."),
-        (".mlp.c_proj.", ".down."),
-    ];
-    // Stored causal masks, and a second name for the token table.
-    const REDUNDANT: [&str; 3] = [".attn.bias", ".attn.masked_bias", "lm_head.weight"];
-
-    let needed = weights.into_iter().filter(|(name, _)| !REDUNDANT.iter().any(|end| name.ends_with(end)));
-    needed
-        .map(|(name, tensor)| {
-            let name = RENAMED.iter().fold(format!(".{name}"), |name, (from, to)| name.replace(from, to)).split_off(1);
-            // GPT-2 stores a linear layer's weight as `[in, out]`.
-            let tensor = if name.starts_with("blocks.") { tensor.t()? } else { tensor };
-            Ok((name, tensor))
-        })
-        .collect()
 }

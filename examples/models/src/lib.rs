@@ -7,19 +7,13 @@
 mod bert;
 mod classifiers;
 mod gpt;
-mod language;
-mod llama;
 mod nnue;
 mod pretrained;
 mod resnet;
-mod sampling;
 
 pub use bert::Bert;
 pub use classifiers::{cnn, mlp};
 pub use gpt::{Gpt, GptConfig};
-pub use language::{Generation, LanguageModel, language_model};
-pub use llama::Llama;
 pub use nnue::Nnue;
 pub use pretrained::Pretrained;
 pub use resnet::ResNet;
-pub use sampling::Sampler;

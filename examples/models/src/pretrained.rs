@@ -34,13 +34,6 @@ impl<'a> Pretrained<'a> {
         ["model_type", "architecture"].iter().find_map(|key| self.config[key].as_str()).unwrap_or("")
     }
 
-    /// The tokens that end a text.
-    pub fn end_tokens(&self) -> Vec<u32> {
-        let ids = &self.config["eos_token_id"];
-        let ids = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
-        ids.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect()
-    }
-
     /// The path of another of the model's files.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         Ok((self.locate)(name)?)

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
-use models::{Generation, Gpt, GptConfig, Sampler};
-use tensor_core::{DType, Error, ErrorKind, Result, Rng, Tensor, no_grad, s};
+use models::{Gpt, GptConfig};
+use tensor_core::{DType, Device, Error, ErrorKind, Result, Rng, Tensor, no_grad, s};
 use tensor_nn::optim::{AdamW, Optimizer, Schedule, clip_grad_norm};
 use tensor_nn::{Init, Layer, Module, loss};
 
@@ -17,6 +17,7 @@ const BATCH_SIZE: usize = 16;
 /// One byte in this many, at the end of the text, is held out.
 const HELD_OUT: usize = 10;
 const VALIDATION_BATCHES: usize = 8;
+const TEMPERATURE: f64 = 0.8;
 
 /// Trains a byte-level GPT on any text, and then writes some of its own.
 #[derive(Parser)]
@@ -65,6 +66,21 @@ fn train(model: &Gpt, text: &Tensor, steps: usize, rng: &mut Rng) -> Result<()> 
     Ok(())
 }
 
+/// `count` bytes that follow `start`. Whenever the context is full, writing starts again from its second half.
+fn write(model: &Gpt, start: &[u8], count: usize, rng: &mut Rng, device: &Device) -> Result<Vec<u8>> {
+    let (mut text, mut caches) = (start.to_vec(), model.caches(CONTEXT));
+    for _ in 0..count {
+        if caches[0].len() == CONTEXT {
+            caches = model.caches(CONTEXT);
+        }
+        let unseen = &text[text.len() - if caches[0].is_empty() { CONTEXT / 2 } else { 1 }..];
+        let logits = model
+            .next_logits(&Tensor::from_slice(unseen, [1, unseen.len()], device)?.cast(DType::I32)?, &mut caches)?;
+        text.push(rng.multinomial(&logits.div(TEMPERATURE)?.softmax(-1)?, 1, true)?.cast(DType::U8)?.item()?);
+    }
+    Ok(text.split_off(start.len()))
+}
+
 fn run(Arguments { file, steps, sample, seed, device }: Arguments) -> Result<()> {
     let bytes = std::fs::read(&file).map_err(|error| Error::from(error).context(file.display()))?;
     let (length, least) = (bytes.len(), HELD_OUT * (CONTEXT + 1));
@@ -78,18 +94,7 @@ fn run(Arguments { file, steps, sample, seed, device }: Arguments) -> Result<()>
     let mut rng = Rng::new(seed).with_stream(1);
     train(&model, &text.slice(s![..cut])?, steps as usize, &mut rng)?;
 
-    // Whenever the context is full, writing starts again from its second half.
-    let mut sampler = Sampler::new(0.8, None, None, seed)?;
-    let mut written: Vec<u32> = bytes[cut - CONTEXT / 2..cut].iter().map(|&byte| byte.into()).collect();
-    let mut remaining = sample;
-    while remaining > 0 {
-        let generation =
-            Generation::new(&model, &written[written.len() - CONTEXT / 2..], remaining, &mut sampler, &device)?;
-        let more = generation.collect::<Result<Vec<_>>>()?;
-        remaining -= more.len();
-        written.extend(more);
-    }
-    let written: Vec<u8> = written[CONTEXT / 2..].iter().map(|&token| token as u8).collect();
+    let written = no_grad(|| write(&model, &bytes[cut - CONTEXT / 2..cut], sample, &mut Rng::new(seed), &device))?;
     writeln!(io::stdout(), "{}\n", String::from_utf8_lossy(&written))?;
 
     let held_out = text.slice(s![cut..])?;

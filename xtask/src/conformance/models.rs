@@ -4,9 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use models::{Bert, Generation, Gpt, GptConfig, Pretrained, ResNet, Sampler, language_model};
+use models::{Bert, Gpt, GptConfig, Pretrained, ResNet};
 use serde_json::Value;
 use tensor_core::{DType, Device, Result, StateDict, Tensor, no_grad};
+use tensor_models::{Decoder, GenerationOptions, Generator};
 use tensor_nn::optim::{AdamW, Optimizer};
 use tensor_nn::{Activation, BatchNorm2d, Conv2d, Flatten, Init, Layer, Linear, MaxPool2d, Sequential, loss};
 use tensor_tests::{Report, Verdict};
@@ -57,7 +58,7 @@ impl<'a> Case<'a> {
         match files.architecture() {
             "bert" => self.embeddings(&files),
             "resnet18" | "resnet34" => self.picture(&files),
-            _ => self.text(&files),
+            _ => self.text(if local.is_dir() { &local } else { Path::new(id) }),
         }
     }
 
@@ -65,15 +66,14 @@ impl<'a> Case<'a> {
         Ok(compare(got, self.tensors.require(key)?, tolerance).map_err(|reason| format!("{key}: {reason}"))?)
     }
 
-    fn text(&self, files: &Pretrained<'_>) -> Outcome {
-        let (model, ids) = (language_model(files, DType::F32, self.device)?, self.tensors.require("ids")?);
-        let logits = no_grad(|| model.next_logits(&ids.unsqueeze(0)?, &mut model.caches(ids.numel())))?;
-        self.expect("last_logits", &logits.squeeze(0)?, 2e-3)?;
+    fn text(&self, source: &Path) -> Outcome {
+        let (model, ids) = (Decoder::load(source, self.device)?, self.tensors.require("ids")?);
+        self.expect("last_logits", &no_grad(|| model.forward(&ids.unsqueeze(0)?))?.select(1, -1)?.squeeze(0)?, 2e-3)?;
 
         let tokens = |tensor: &Tensor| tensor.cast(DType::U32)?.to_vec::<u32>();
-        let (wanted, sampler) = (tokens(self.tensors.require("greedy_ids")?)?, &mut Sampler::greedy());
-        let got: Vec<u32> =
-            Generation::new(&*model, &tokens(ids)?, wanted.len(), sampler, self.device)?.collect::<Result<_>>()?;
+        let wanted = tokens(self.tensors.require("greedy_ids")?)?;
+        let options = GenerationOptions::new().with_max_tokens(wanted.len());
+        let got = Generator::new(model).generate(tokens(ids)?, &options)?.tokens();
         if got == wanted { Ok(()) } else { Err(format!("greedy_ids: got {got:?}, not {wanted:?}").into()) }
     }
 

@@ -60,7 +60,7 @@ impl Checkpoint {
 
     /// Fetches the weights, and reads their names and shapes.
     pub fn weights(&self) -> Result<Weights> {
-        Weights::open(&self.files)
+        Weights::open(&self.files, self.dtype)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 
 use tensor_core::{DType, Device, Result, Shape, StateDict, Tensor};
@@ -20,10 +21,12 @@ pub(crate) struct Weights {
     path: PathBuf,
     reader: Reader<'static>,
     listing: BTreeMap<String, TensorInfo>,
+    /// What the model is loaded as.
+    dtype: DType,
 }
 
 impl Weights {
-    pub(super) fn open(files: &Files) -> Result<Weights> {
+    pub(super) fn open(files: &Files, dtype: DType) -> Result<Weights> {
         for name in FILE_NAMES {
             let Some(path) = files.find(name)? else { continue };
             if name.ends_with(".json") {
@@ -31,7 +34,7 @@ impl Weights {
             }
             let reader = Reader::open(&path)?;
             let listing = reader.tensors().map(|(name, info)| (name.to_owned(), info.clone())).collect();
-            return Ok(Weights { path, reader, listing });
+            return Ok(Weights { path, reader, listing, dtype });
         }
         bail!(Io, "the model {files} has no weights: none of {}", FILE_NAMES.join(", "))
     }
@@ -50,13 +53,16 @@ impl Weights {
 
     /// Whether the file has both tensors, with different values. Then they stay apart, though the config ties them.
     pub fn differ(&self, first: &str, second: &str, device: &Device) -> Result<bool> {
-        let (Some(info), Some(other)) = (self.listing.get(first), self.listing.get(second)) else { return Ok(false) };
-        if info != other {
-            return Ok(true);
+        if !self.contains(first) || !self.contains(second) {
+            return Ok(false);
         }
-        let same = self.reader.read(first, device)?.equal(&self.reader.read(second, device)?)?;
-        device.release_pool();
-        Ok(!same)
+        // Two token tables at once can outweigh the rest of a small model, so each is reduced to a hash.
+        let fingerprint = |name| -> Result<u64> {
+            let mut hasher = DefaultHasher::new();
+            hasher.write(&self.reader.read_as(name, self.dtype, device)?.to_bytes()?);
+            Ok(hasher.finish())
+        };
+        Ok(self.shape(first) != self.shape(second) || fingerprint(first)? != fingerprint(second)?)
     }
 
     /// Fills `module`, and sets it to evaluation. `rename` gives the module's name for a name in the file, or `None`
@@ -64,11 +70,11 @@ impl Weights {
     /// before any tensor is read.
     pub fn load(&self, module: &dyn Module, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
         let mut pairs = self.pair(module, &rename).map_err(|error| error.context(self.path.display()))?;
-        // A tensor that is cast exists twice for a moment, which costs least while little else is loaded.
+        // A pickled tensor that is cast exists twice for a moment, which costs least while little else is loaded.
         pairs.sort_by_key(|(name, _)| Reverse(self.listing[*name].byte_len()));
         for (name, target) in pairs {
             let device = target.device();
-            target.set(&self.reader.read(name, &device)?).map_err(|error| error.context(name))?;
+            target.set(&self.reader.read_as(name, target.dtype(), &device)?).map_err(|error| error.context(name))?;
             if self.listing[name].dtype() != target.dtype() {
                 device.release_pool();
             }

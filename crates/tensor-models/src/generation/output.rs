@@ -55,6 +55,11 @@ impl Piece {
     pub fn finish(&self) -> Option<Finish> {
         self.finish
     }
+
+    /// Whether nothing follows this outcome of a step.
+    pub(crate) fn is_last(outcome: &Result<Piece>) -> bool {
+        !outcome.as_ref().is_ok_and(|piece| piece.finish.is_none())
+    }
 }
 
 impl fmt::Display for Piece {

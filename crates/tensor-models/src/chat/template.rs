@@ -1,0 +1,127 @@
+//! A model's way of writing a conversation as one text.
+
+use std::collections::BTreeMap;
+
+use minijinja::Value;
+use serde::Deserialize;
+use tensor_core::{Error, ErrorKind, Result};
+
+use super::{Message, escape, jinja};
+use crate::checkpoint::{Checkpoint, Config, read_text};
+use crate::error::{bail, brief, ensure};
+use crate::{Pretrained, Tokenizer};
+
+/// The longest in use take about 20 KiB.
+const MAX_BYTES: u64 = 1 << 20;
+
+/// A chat template in Jinja, rendered as Transformers renders it.
+///
+/// ```
+/// # use tensor_models::{ChatTemplate, Message};
+/// let template = ChatTemplate::new("{% for m in messages %}{{ m.role }}: {{ m.content }}{{ end }}{% endfor %}");
+/// let template = template.with_variable("end", r#"";""#)?;
+/// assert_eq!(template.render(&[Message::user("Hello")], false)?, "user: Hello;");
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ChatTemplate {
+    source: String,
+    /// The one for when `tools` are given, if the model has two.
+    tool_source: Option<String>,
+    variables: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a template or a list of named ones")]
+enum StoredTemplates {
+    One(String),
+    Named(Vec<NamedTemplate>),
+}
+
+#[derive(Deserialize)]
+struct NamedTemplate {
+    name: String,
+    template: String,
+}
+
+impl ChatTemplate {
+    /// A template of your own. A fault in it shows when it is rendered.
+    pub fn new(source: impl Into<String>) -> ChatTemplate {
+        let variables = ["tools", "documents"].map(|name| (name.to_owned(), Value::from(()))).into();
+        ChatTemplate { source: source.into(), tool_source: None, variables }
+    }
+
+    /// A model's template, from `chat_template.jinja` or `tokenizer_config.json`, with its special tokens as variables.
+    pub fn load(source: impl Into<Pretrained>) -> Result<ChatTemplate> {
+        let template = ChatTemplate::from_checkpoint(&Checkpoint::open(source)?)?;
+        template.ok_or_else(|| Error::new(ErrorKind::Unsupported, "the model has no chat template"))
+    }
+
+    pub(crate) fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Option<ChatTemplate>> {
+        let config = checkpoint.optional_config("tokenizer_config.json")?;
+        let stored = match (checkpoint.optional_file("chat_template.jinja")?, &config) {
+            (Some(path), _) => Some(StoredTemplates::One(read_text(&path, MAX_BYTES)?)),
+            (None, Some(config)) => config.get("chat_template")?,
+            (None, None) => None,
+        };
+        let template = stored.and_then(|stored| match stored {
+            StoredTemplates::One(source) => Some(ChatTemplate::new(source)),
+            StoredTemplates::Named(all) => {
+                let named = |name| all.iter().find(|one| one.name == name).map(|one| one.template.clone());
+                Some(ChatTemplate { tool_source: named("tool_use"), ..ChatTemplate::new(named("default")?) })
+            }
+        });
+        let Some(mut template) = template else { return Ok(None) };
+        // Configs from before `added_tokens_decoder` leave the special tokens to a file of their own.
+        let is_old = !config.as_ref().is_some_and(|config| config.is_set("added_tokens_decoder"));
+        let map = if is_old { checkpoint.optional_config("special_tokens_map.json")? } else { None };
+        template.variables.extend(config.iter().chain(&map).flat_map(special_tokens));
+        Ok(Some(template))
+    }
+
+    /// Sets a variable that the template reads, such as `enable_thinking` or `tools`, to a value written in JSON.
+    pub fn with_variable(mut self, name: impl Into<String>, json: &str) -> Result<ChatTemplate> {
+        let name = name.into();
+        let is_reserved = ["messages", "add_generation_prompt"].contains(&name.as_str());
+        ensure!(!is_reserved, InvalidArgument, "the variable {name} is set by each call");
+        match serde_json::from_str(json) {
+            Ok(value) => self.variables.insert(name, value),
+            Err(error) => bail!(InvalidArgument, "the value of {name} is not JSON: {error}"),
+        };
+        Ok(self)
+    }
+
+    /// The conversation as one text. With `add_generation_prompt`, the start of the model's answer follows.
+    pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
+        ensure!(!messages.is_empty(), InvalidArgument, "the conversation has no message");
+        let has_tools = self.variables.get("tools").is_some_and(|tools| !tools.is_none());
+        let source = self.tool_source.as_ref().filter(|_| has_tools).unwrap_or(&self.source);
+        let bytes = source.len() as u64;
+        ensure!(bytes <= MAX_BYTES, Format, "the chat template's {bytes} bytes are over the limit of {MAX_BYTES}");
+
+        let turn = |message: &Message| Value::from_pairs([("role", message.role()), ("content", message.content())]);
+        let mut variables = self.variables.clone();
+        variables.insert("messages".into(), messages.iter().map(turn).collect());
+        variables.insert("add_generation_prompt".into(), add_generation_prompt.into());
+        jinja::render(source, Value::from_pairs(variables)).map_err(|error| {
+            let reason = brief(error.detail().map_or(error.kind().to_string(), String::from));
+            let place = error.line().map(|line| format!(" in line {line}")).unwrap_or_default();
+            Error::new(ErrorKind::InvalidArgument, format!("the chat template failed{place}: {reason}"))
+        })
+    }
+
+    /// The ids of that text. Only the template makes special tokens: one that a message spells out stays plain text,
+    /// so that a user cannot forge a turn.
+    pub fn encode(&self, messages: &[Message], add_generation_prompt: bool, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        escape::encode(messages, tokenizer, |messages| self.render(messages, add_generation_prompt))
+    }
+}
+
+/// `bos_token` and its like, each a string or an object with a `content`.
+fn special_tokens(config: &Config) -> impl Iterator<Item = (String, Value)> {
+    config.keys().filter(|key| key.ends_with("_token")).filter_map(|key| {
+        let token = config.value(key)?;
+        Some((key.to_owned(), token.as_str().or(token["content"].as_str())?.into()))
+    })
+}

@@ -1,0 +1,58 @@
+//! One layer of a decoder.
+
+use tensor_core::{Result, Tensor};
+use tensor_nn::{Dropout, Init, KvCache, Layer, Module, Visitor};
+
+use super::attention::{Attention, Placement};
+use super::description::{Description, LayerDescription, Names};
+use super::feed_forward::FeedForward;
+use super::parts::{Norm, dropout, through};
+
+#[derive(Debug)]
+pub(super) struct DecoderBlock {
+    names: &'static Names,
+    attention: Attention,
+    feed_forward: FeedForward,
+    /// Each pair is for attention, and for the feed-forward layer.
+    norms_before: [Norm; 2],
+    norms_after: Option<[Norm; 2]>,
+    dropout: Option<Dropout>,
+}
+
+impl DecoderBlock {
+    pub fn new(description: &Description, layer: &LayerDescription, init: &mut Init) -> Result<DecoderBlock> {
+        let norms = |init: &mut Init| -> Result<_> {
+            Ok([Norm::new(description.width, description, init)?, Norm::new(description.width, description, init)?])
+        };
+        Ok(DecoderBlock {
+            names: description.names,
+            attention: Attention::new(description, layer, init)?,
+            feed_forward: FeedForward::new(layer.feed_forward, description, init)?,
+            norms_before: norms(init)?,
+            norms_after: description.names.norms_after.map(|_| norms(init)).transpose()?,
+            dropout: dropout(description.dropout.residual, init)?,
+        })
+    }
+
+    pub fn forward(&self, x: &Tensor, placement: &Placement<'_>, cache: Option<&mut KvCache>) -> Result<Tensor> {
+        let x = self.residual(x, 0, |x| self.attention.forward(x, placement, cache))?;
+        self.residual(&x, 1, |x| self.feed_forward.forward(x))
+    }
+
+    fn residual(&self, x: &Tensor, which: usize, branch: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        let change = branch(&self.norms_before[which].forward(x)?)?;
+        let change = through(self.norms_after.as_ref().map(|norms| &norms[which]), change)?;
+        x.add(through(self.dropout.as_ref(), change)?)
+    }
+}
+
+impl Module for DecoderBlock {
+    fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
+        visitor.child(self.names.attention, &self.attention);
+        visitor.child("mlp", &self.feed_forward);
+        let names = self.names.norms_before.iter().chain(self.names.norms_after.iter().flatten());
+        let norms = self.norms_before.iter().chain(self.norms_after.iter().flatten());
+        names.zip(norms).for_each(|(name, norm)| visitor.child(name, norm));
+        self.dropout.iter().for_each(|dropout| visitor.child("dropout", dropout));
+    }
+}

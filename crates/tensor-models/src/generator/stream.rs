@@ -1,0 +1,49 @@
+//! One text, a token at a time.
+
+use std::iter::FusedIterator;
+
+use tensor_core::Result;
+
+use super::Prefix;
+use crate::generation::Continuation;
+use crate::{Decoder, Piece};
+
+/// The [`Piece`]s of a text, each computed when it is asked for. The last says why the text ends. Nothing follows an
+/// error.
+///
+/// ```no_run
+/// # use tensor_models::{GenerationOptions, Generator};
+/// # let generator = Generator::load("openai-community/gpt2", &tensor_cpu::device())?;
+/// for piece in generator.stream("Once upon a time", &GenerationOptions::new().with_stop("\n"))? {
+///     print!("{}", piece?);
+/// }
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing is generated until it is iterated"]
+pub struct Stream<'a> {
+    decoder: &'a Decoder,
+    /// `None` after the end.
+    state: Option<(Prefix, Continuation)>,
+}
+
+impl<'a> Stream<'a> {
+    pub(super) fn new(decoder: &'a Decoder, text: Continuation) -> Stream<'a> {
+        Stream { decoder, state: Some((Prefix::default(), text)) }
+    }
+}
+
+impl Iterator for Stream<'_> {
+    type Item = Result<Piece>;
+
+    fn next(&mut self) -> Option<Result<Piece>> {
+        let (prefix, text) = self.state.as_mut()?;
+        let piece = prefix.extend(self.decoder, text);
+        if Piece::is_last(&piece) {
+            self.state = None;
+        }
+        Some(piece)
+    }
+}
+
+impl FusedIterator for Stream<'_> {}
