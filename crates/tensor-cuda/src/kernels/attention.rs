@@ -1,7 +1,7 @@
 //! Tiled attention. It declines `f64`, heads wider than 128, and halves before Ampere; core then composes it.
 
 use bytemuck::{Pod, Zeroable};
-use tensor_core::backend::{Attention, AttentionGradients, Outcome, View, ViewMut};
+use tensor_core::backend::{Attention, AttentionDropout, AttentionGradients, Draw, Outcome, View, ViewMut};
 use tensor_core::{DType, Result};
 
 use super::Array;
@@ -15,6 +15,8 @@ const OWNED: usize = 64;
 /// Sums of two positions must fit in 32 bits.
 const MAX_ROWS: usize = 1 << 29;
 const QUERY_STATE_BYTES: usize = 16;
+/// A bit for each weight of a block.
+const DROPOUT_BYTES: usize = OWNED * OWNED / 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -22,6 +24,29 @@ struct Heads {
     data: u64,
     /// Of a batch, a head and a row.
     strides: [usize; 3],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct RowNumbers {
+    data: u64,
+    stride: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Dropout {
+    seed: u64,
+    stream: u64,
+    first_block: u64,
+    threshold: u32,
+    gain: f32,
+}
+
+enum MaskType {
+    Own,
+    Bool,
+    F32,
 }
 
 #[repr(C)]
@@ -39,20 +64,34 @@ struct AttentionArguments {
     mask_column_stride: usize,
     statistics: u64,
     states: u64,
+    lowest: i64,
+    highest: i64,
+    shifts: RowNumbers,
+    key_lengths: RowNumbers,
+    dropout: Dropout,
     heads: u32,
     key_heads: u32,
     queries: u32,
     keys: u32,
     width: u32,
     value_width: u32,
-    reach: u32,
-    mask_is_bool: u32,
+    mask_type: u32,
+    soft_cap: f32,
     scale: f64,
 }
 
 fn heads(view: impl Into<Array>) -> Heads {
     let array = view.into();
     Heads { data: array.address(), strides: [0, 1, 2].map(|dim| array.layout.strides()[dim]) }
+}
+
+fn row_numbers(numbers: View<'_>) -> RowNumbers {
+    RowNumbers { data: address_of(numbers), stride: numbers.layout.strides()[0] }
+}
+
+fn dropout(dropout: AttentionDropout) -> Dropout {
+    let Draw { seed, stream, first_block } = dropout.draw;
+    Dropout { seed, stream, first_block, threshold: dropout.threshold(), gain: dropout.gain() as f32 }
 }
 
 #[derive(Clone, Copy)]
@@ -83,15 +122,6 @@ impl Plan {
         };
         let [batch, query_heads, queries, width] = Array::from(attention.query).shape();
         let [_, key_heads, keys, value_width] = Array::from(attention.value).shape();
-        let is_plain = attention.shifts.is_none()
-            && attention.key_lengths.is_none()
-            && attention.soft_cap.is_none()
-            && attention.dropout.is_none()
-            && attention.band.lowest <= -(queries as i64)
-            && attention.mask.is_none_or(|mask| [DType::Bool, dtype].contains(&mask.dtype));
-        if !is_plain {
-            return None;
-        }
         let padded = [64, 128].into_iter().find(|&padded| padded >= width.max(value_width))?;
         let arguments = AttentionArguments {
             query: heads(attention.query),
@@ -99,14 +129,23 @@ impl Plan {
             value: heads(attention.value),
             mask: attention.mask.map_or(Heads::zeroed(), heads),
             mask_column_stride: attention.mask.map_or(0, |mask| mask.layout.strides()[3]),
-            mask_is_bool: attention.mask.is_some_and(|mask| mask.dtype == DType::Bool).into(),
+            mask_type: match attention.mask.map(|mask| mask.dtype) {
+                Some(DType::Bool) => MaskType::Bool,
+                Some(DType::F32) => MaskType::F32,
+                _ => MaskType::Own,
+            } as u32,
             heads: query_heads as u32,
             key_heads: key_heads as u32,
             queries: queries as u32,
             keys: keys as u32,
             width: width as u32,
             value_width: value_width as u32,
-            reach: attention.band.highest.min(keys as i64) as u32,
+            lowest: attention.band.lowest,
+            highest: attention.band.highest,
+            shifts: attention.shifts.map_or(RowNumbers::zeroed(), row_numbers),
+            key_lengths: attention.key_lengths.map_or(RowNumbers::zeroed(), row_numbers),
+            dropout: attention.dropout.map_or(Dropout::zeroed(), dropout),
+            soft_cap: attention.soft_cap.unwrap_or(0.0) as f32,
             scale: attention.scale,
             ..Zeroable::zeroed()
         };
@@ -119,11 +158,12 @@ impl Plan {
     fn shared_bytes(&self, pass: Pass) -> usize {
         let streamed = if self.dtype != DType::F32 && self.width == 64 { 64 } else { 32 };
         let row_bytes = self.width * self.dtype.size() + 16;
-        match pass {
+        let tiles = match pass {
             Pass::Forward => (OWNED + 2 * streamed) * row_bytes,
             Pass::BackwardQueries => 2 * (OWNED + streamed) * row_bytes,
             Pass::BackwardKeys => 2 * (OWNED + streamed) * row_bytes + streamed * QUERY_STATE_BYTES,
-        }
+        };
+        tiles + if self.arguments.dropout.threshold > 0 { DROPOUT_BYTES } else { 0 }
     }
 
     fn launch(&self, cuda: &Cuda, pass: Pass) -> Result<()> {
