@@ -1,4 +1,4 @@
-//! Any pickle inside a sound archive, whose checksums would stop nearly every mutation of a whole file.
+//! Any pickle inside each sound container. An archive's checksums would stop nearly every mutation of a whole file.
 
 #![no_main]
 
@@ -14,4 +14,8 @@ libfuzzer_sys::fuzz_target!(|pickle: &[u8]| {
         zip.write_all(bytes).unwrap();
     }
     tensor_fuzz::check_file(&zip.finish().unwrap().into_inner());
+
+    let start = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\x03.}.";
+    let storages = [&b"]U\x010a."[..], &16u64.to_le_bytes(), &[1; 256]].concat();
+    tensor_fuzz::check_file(&[start, pickle, &storages].concat());
 });

@@ -1,7 +1,9 @@
 //! What the targets do with a file that loads.
 
+use std::io::Cursor;
+
 use tensor_core::{Result, StateDict};
-use tensor_io::{Format, from_bytes, to_bytes};
+use tensor_io::{Format, Reader, from_bytes, to_bytes};
 
 /// Reads every element, and checks that a round trip through text keeps them.
 pub fn check(loaded: Result<StateDict>) {
@@ -13,7 +15,11 @@ pub fn check(loaded: Result<StateDict>) {
     }
 }
 
-/// As [`check`], for the bytes of a file.
+/// As [`check`], for those entries of a file that can be read.
 pub fn check_file(bytes: &[u8]) {
-    check(from_bytes(bytes, &tensor_cpu::device()));
+    let Ok(reader) = Reader::new(Cursor::new(bytes)) else { return };
+    let read = |(name, _)| Some((name, reader.read(name, &tensor_cpu::device()).ok()?));
+    let mut dict: StateDict = reader.tensors().take(64).filter_map(read).collect();
+    dict.metadata_mut().clone_from(reader.metadata());
+    check(Ok(dict));
 }

@@ -5,12 +5,13 @@ use std::io::{Read, Seek, Write};
 
 use serde::{Deserialize, Serialize};
 use tensor_core::internal::{bail, ensure, from_reader};
-use tensor_core::{Device, Result, StateDict, Tensor};
+use tensor_core::{Result, StateDict, Tensor};
 
 use crate::catalog::{Catalog, Opened, Request, in_tensor};
 use crate::checked::{check_exact, read_array, read_vec};
 use crate::input::Input;
-use crate::{TensorInfo, json, limits};
+use crate::parsed::Parsed;
+use crate::{TensorInfo, host, json, limits};
 
 pub const MAGIC: &[u8; 8] = b"\x89TENSORS";
 const VERSION: u32 = 1;
@@ -68,15 +69,13 @@ pub fn open(mut input: Input<'_>) -> Result<Opened<'_>> {
 }
 
 /// Reads one dict from a source of unknown length, and not a byte more.
-pub fn read_next(source: &mut dyn Read, device: &Device) -> Result<StateDict> {
+pub fn read_next(source: &mut dyn Read) -> Result<Parsed> {
     let catalog = read_header(source)?;
-    let mut dict = StateDict::new();
-    *dict.metadata_mut() = catalog.metadata;
-    for (name, info) in catalog.tensors {
-        let bytes = read_block(source, info.byte_len() as u64).map_err(in_tensor(&name))?;
-        dict.insert(name, Tensor::from_bytes(&bytes, info.shape(), info.dtype(), device)?);
+    let mut data = host::with_capacity(catalog.tensors.len())?;
+    for (name, info) in &catalog.tensors {
+        data.push(read_block(source, info.byte_len() as u64).map_err(in_tensor(name))?);
     }
-    Ok(dict)
+    Ok(Parsed::new(catalog, data))
 }
 
 fn read_header(source: &mut dyn Read) -> Result<Catalog> {

@@ -14,6 +14,8 @@ use crate::input::Input;
 use crate::shards::Index;
 use crate::{Format, binary, limits, npy, npz, safetensors, text, torch};
 
+/// Enough to tell every format.
+pub const HEAD_BYTES: usize = 512;
 const TAR_MAGIC_AT: usize = 257;
 
 pub enum Content<'a> {
@@ -32,7 +34,7 @@ pub fn open_named<'a>(input: Input<'a>, path: &Path) -> Result<Content<'a>> {
 pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
     let len = input.len();
     ensure!(len > 0, Format, "the file is empty");
-    let mut head = vec![0; len.min(512) as usize];
+    let mut head = vec![0; len.min(HEAD_BYTES as u64) as usize];
     input.read_at(0, &mut head)?;
 
     let starts_with = |magic: &[u8]| head.iter().zip(magic).all(|(a, b)| a == b);
@@ -62,12 +64,26 @@ pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
 }
 
 fn open_text(input: &mut dyn Read, len: u64, head: &[u8]) -> Result<Content<'static>> {
-    let start = UTF_8.decode(head).0.trim_start().to_lowercase();
+    check_not_binary(head)?;
+    if check_not_stand_in(head)?.starts_with('{') {
+        limits::check_header(len, limits::HEADER_BYTES)?;
+        return Index::parse(&text::decode(read_vec(input, len)?)?).map(Content::Index);
+    }
+    text::open(&text::decode(read_vec(input, len)?)?).map(Content::Tensors)
+}
+
+pub fn check_not_binary(head: &[u8]) -> Result<()> {
     // Only what JSON escapes counts as binary, since any other character may stand in a name in our text.
-    if start.chars().any(|c| c < ' ' && !c.is_whitespace()) {
+    if UTF_8.decode(head).0.chars().any(|c| c < ' ' && !c.is_whitespace()) {
         let magic = head[..head.len().min(8)].escape_ascii();
         bail!(Format, "unknown format: it starts with \"{magic}\", which is neither text nor a known magic number");
     }
+    Ok(())
+}
+
+/// Refuses text that a download left in place of a file. Gives its start, in lower case.
+pub fn check_not_stand_in(head: &[u8]) -> Result<String> {
+    let start = UTF_8.decode(head).0.trim_start().to_lowercase();
     if start.starts_with("version https://git-lfs") {
         bail!(Format, "this is a Git LFS pointer, not the file itself: run `git lfs pull`");
     }
@@ -75,9 +91,5 @@ fn open_text(input: &mut dyn Read, len: u64, head: &[u8]) -> Result<Content<'sta
     {
         bail!(Format, "this is an HTML page, not the file itself: the download failed or needs a login");
     }
-    if start.starts_with('{') {
-        limits::check_header(len, limits::HEADER_BYTES)?;
-        return Index::parse(&UTF_8.decode(&read_vec(input, len)?).0).map(Content::Index);
-    }
-    text::open(&UTF_8.decode(&read_vec(input, len)?).0).map(Content::Tensors)
+    Ok(start)
 }

@@ -7,7 +7,7 @@ use tensor_core::internal::{bail, ensure};
 use tensor_core::{Result, StateDict, Tensor};
 use zip::CompressionMethod;
 
-use crate::text::{listing, table};
+use crate::text::{listing, matrix};
 use crate::{binary, npy, npz, safetensors};
 
 /// A format to write. What one cannot hold, such as metadata in NPZ, is an error and is never dropped.
@@ -82,9 +82,9 @@ fn write_buffered(sink: &mut dyn Write, dict: &StateDict, format: Format) -> Res
         Format::Npy => npy::write(sink, only_tensor(dict, format)?),
         Format::Npz => npz::write(sink, dict, CompressionMethod::Stored),
         Format::NpzDeflated => npz::write(sink, dict, CompressionMethod::Deflated),
-        Format::Csv => table::write(sink, only_tensor(dict, format)?, ","),
-        Format::Tsv => table::write(sink, only_tensor(dict, format)?, "\t"),
-        Format::Spaces => table::write(sink, only_tensor(dict, format)?, " "),
+        Format::Csv => matrix::write(sink, only_tensor(dict, format)?, ","),
+        Format::Tsv => matrix::write(sink, only_tensor(dict, format)?, "\t"),
+        Format::Spaces => matrix::write(sink, only_tensor(dict, format)?, " "),
     }?;
     Ok(sink.flush()?)
 }

@@ -37,6 +37,12 @@ pub fn extend<T: Clone>(items: &mut Vec<T>, more: &[T]) -> Result<()> {
     Ok(())
 }
 
+pub fn string(text: &str) -> Result<String> {
+    let mut copy = String::new();
+    copy.try_reserve_exact(text.len()).map_err(out_of_memory)?;
+    Ok(copy + text)
+}
+
 /// Checks that `bytes` could be allocated, ahead of code that cannot report a failure. No page is touched.
 pub fn check_room(bytes: usize) -> Result<()> {
     with_capacity::<u8>(bytes).map(|room| drop(black_box(room)))

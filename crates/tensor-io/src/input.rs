@@ -10,6 +10,8 @@ use tensor_core::{DType, Result, Slice, Tensor};
 
 use crate::catalog::Request;
 use crate::checked::{io_error, read_error};
+#[cfg(unix)]
+use crate::disk::descriptors::{ClosedFile, Permit};
 use crate::element::Element;
 use crate::mapping::Mapping;
 
@@ -18,8 +20,11 @@ trait Seekable: Read + Seek + Send {}
 impl<T: Read + Seek + Send> Seekable for T {}
 
 enum Source<'a> {
+    /// A shard has a permit to stay open.
     #[cfg(unix)]
-    File(File),
+    File(File, #[expect(dead_code, reason = "it is only held")] Option<Permit>),
+    #[cfg(unix)]
+    Closed(ClosedFile),
     Mapped(Mapping),
     Other(Mutex<Box<dyn Seekable + 'a>>),
 }
@@ -39,10 +44,30 @@ impl<'a> Input<'a> {
             // A pipe has no length and cannot seek.
             metadata if !metadata.is_file() => Input::buffered(file),
             #[cfg(unix)]
-            metadata => Ok(Input::new(metadata.len(), Source::File(file))),
+            metadata => Ok(Input::new(metadata.len(), Source::File(file, None))),
             #[cfg(not(unix))]
             _ => Input::seekable(file),
         }
+    }
+
+    /// Closes a newly opened file between reads, if readers already keep their share of files open, and says so.
+    #[cfg(unix)]
+    pub fn within_budget(self, path: &Path) -> Result<(Input<'a>, bool)> {
+        let source = match Arc::into_inner(self.source).expect("it has no clone yet") {
+            Source::File(file, _) => match Permit::take() {
+                None => Source::Closed(ClosedFile::new(path, &file)?),
+                permit => Source::File(file, permit),
+            },
+            other => other,
+        };
+        let is_closed = matches!(source, Source::Closed(_));
+        Ok((Input::new(self.len, source), is_closed))
+    }
+
+    /// Only Unix has a low limit on open files.
+    #[cfg(not(unix))]
+    pub fn within_budget(self, _: &Path) -> Result<(Input<'a>, bool)> {
+        Ok((self, false))
     }
 
     pub fn mapped(mapping: Mapping) -> Input<'a> {
@@ -110,7 +135,9 @@ impl Source<'_> {
         }
         match self {
             #[cfg(unix)]
-            Source::File(file) => read_in_pieces(file, offset, bytes),
+            Source::File(file, _) => read_in_pieces(file, offset, bytes),
+            #[cfg(unix)]
+            Source::Closed(file) => read_in_pieces(&file.open()?, offset, bytes),
             Source::Mapped(mapping) => seek_and_read(&mut Cursor::new(mapping), offset, bytes),
             Source::Other(source) => {
                 let mut source = source.lock().map_err(|_| io::Error::other("the source has panicked"))?;

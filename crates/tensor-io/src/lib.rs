@@ -19,6 +19,7 @@
 //! | load or save a whole file | [`load`], [`save`], [`save_as`], [`save_sharded`] |
 //! | load or save a file of one array | [`load_tensor`], [`save_tensor`] |
 //! | list a file, read a part of it, fill existing tensors, or map it | [`Reader`] |
+//! | take columns of numbers and classes from a CSV file | [`Table`] |
 //! | use memory, a writer or a pipe | [`from_bytes`], [`to_bytes`], [`read`], [`write()`], [`StreamReader`] |
 
 #[cfg(target_endian = "big")]
@@ -30,6 +31,7 @@ mod catalog;
 mod checked;
 mod descr;
 mod detect;
+mod disk;
 mod element;
 mod format;
 mod host;
@@ -41,11 +43,12 @@ mod mapping;
 mod npy;
 mod npz;
 mod parallel;
+mod parsed;
 mod reader;
-mod replace;
 mod safetensors;
 mod shards;
 mod stream;
+mod table;
 mod text;
 mod torch;
 
@@ -55,20 +58,23 @@ use std::path::Path;
 use tensor_core::internal::bail;
 use tensor_core::{Device, Result, StateDict, Tensor};
 
+use disk::replace::replace;
+
 pub use catalog::TensorInfo;
 pub use format::{Format, write};
 pub use reader::Reader;
-pub use shards::save_sharded;
+pub use shards::write::save_sharded;
 pub use stream::StreamReader;
+pub use table::{Column, Table, TableOptions};
 
 /// Loads every tensor in a file, or in all the shards of an `*.index.json`. A lone array has the name `""`.
 ///
 /// The tensors own their memory: whatever happens to the file later does not affect them.
 pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<StateDict> {
-    Reader::open(path)?.read_all(device)
+    Reader::load(path.as_ref(), device)
 }
 
-/// Loads a file that holds exactly one tensor, such as an NPY file or a table.
+/// Loads a file that holds exactly one tensor, such as an NPY file or a table of numbers. [`Table`] reads one with text.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -89,14 +95,17 @@ pub fn load_tensor(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 
 /// Saves in the format that the extension names. If this fails or is killed, an old file at `path` stays whole.
 ///
-/// When it returns, the data has been synced to the disk.
+/// When it returns, the data has been synced to the disk, if the file system can do that.
 pub fn save(path: impl AsRef<Path>, dict: &StateDict) -> Result<()> {
     save_as(&path, dict, Format::from_path(&path)?)
 }
 
 /// As [`save`], whatever the extension.
 pub fn save_as(path: impl AsRef<Path>, dict: &StateDict, format: Format) -> Result<()> {
-    replace::replace(path.as_ref(), |file| write(file, dict, format))
+    let path = path.as_ref();
+    // Through a link, the file that it points to is replaced, and the link stays.
+    let saved = disk::follow_links(path).and_then(|target| replace(&target, |file| write(file, dict, format)));
+    saved.map_err(|error| error.context(path.display()))
 }
 
 /// Saves one tensor, under the name `""`.

@@ -2,19 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{DType, Device, Error, Result, StateDict, Tensor};
+use tensor_core::{DType, Device, Error, ErrorKind, Result, StateDict, Tensor};
 
 use crate::catalog::{Opened, Request, in_tensor};
 use crate::detect::{self, Content};
+use crate::disk::Tracked;
 use crate::input::Input;
 use crate::{TensorInfo, host, parallel, shards};
 
 /// Less than this is read before a thread has started.
 const BYTES_PER_THREAD: usize = 1 << 20;
+
+/// Each attempt but the last means that a save replaced the set, which takes longer than reading it.
+const MOST_ATTEMPTS: usize = 1000;
 
 /// What a tensor in a dict takes beside its elements.
 const BYTES_PER_HANDLE: usize = 512;
@@ -42,6 +47,8 @@ pub type Opener<'a> = &'a dyn Fn(&Path) -> Result<Input<'static>>;
 pub struct Reader<'a> {
     path: Option<PathBuf>,
     opened: Opened<'a>,
+    /// The index of a set with more shards than stay open. They are the set's only while it is in place.
+    index: Option<Tracked>,
 }
 
 impl Reader<'static> {
@@ -51,11 +58,36 @@ impl Reader<'static> {
     }
 
     pub(crate) fn from_path(path: &Path, opener: Opener<'_>) -> Result<Reader<'static>> {
-        let opened = opener(path).and_then(|input| detect::open_named(input, path)).and_then(|content| match content {
-            Content::Tensors(opened) => Ok(opened),
-            Content::Index(index) => shards::open(&index, path, opener),
-        });
-        Ok(Reader { opened: opened.map_err(|error| error.context(path.display()))?, path: Some(path.into()) })
+        let reader = (0..MOST_ATTEMPTS).find_map(|_| Reader::try_open(path, opener).transpose());
+        reader.unwrap_or_else(|| Err(replaced())).map_err(|error| error.context(path.display()))
+    }
+
+    /// `None` if a save replaced the index while its shards were being opened.
+    fn try_open(path: &Path, opener: Opener<'_>) -> Result<Option<Reader<'static>>> {
+        // Opening a pipe twice would lose its data.
+        let tracked = if path.is_file() { Some(Tracked::new(File::open(path)?, path)?) } else { None };
+        let index = match detect::open_named(opener(path)?, path)? {
+            Content::Tensors(opened) => return Ok(Some(Reader { path: Some(path.into()), opened, index: None })),
+            Content::Index(index) => index,
+        };
+        let set = shards::read::open(&index, path, opener);
+        if is_replaced(&tracked)? {
+            return Ok(None);
+        }
+        let (opened, some_are_closed) = set?;
+        Ok(Some(Reader { path: Some(path.into()), opened, index: tracked.filter(|_| some_are_closed) }))
+    }
+
+    /// Opens and reads, and starts again if a save takes the shards away.
+    pub(crate) fn load(path: &Path, device: &Device) -> Result<StateDict> {
+        for _ in 0..MOST_ATTEMPTS {
+            let reader = Reader::open(path)?;
+            match reader.read_all(device) {
+                Err(_) if is_replaced(&reader.index).unwrap_or(false) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(replaced().context(path.display()))
     }
 }
 
@@ -67,7 +99,7 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn from_input(input: Input<'a>) -> Result<Reader<'a>> {
         match detect::open(input)? {
-            Content::Tensors(opened) => Ok(Reader { path: None, opened }),
+            Content::Tensors(opened) => Ok(Reader { path: None, opened, index: None }),
             Content::Index(_) => bail!(Unsupported, "an index of shards can be opened only by its path"),
         }
     }
@@ -155,6 +187,7 @@ impl<'a> Reader<'a> {
             Some(dtype) => tensor.cast(dtype).and_then(|cast| cast.evaluate().map(|()| cast)),
             None => Ok(tensor),
         });
+        let converted = if is_replaced(&self.index)? { Err(replaced()) } else { converted };
         converted.map_err(|error| self.in_file(in_tensor(name)(error)))
     }
 
@@ -164,6 +197,14 @@ impl<'a> Reader<'a> {
             None => error,
         }
     }
+}
+
+fn is_replaced(index: &Option<Tracked>) -> Result<bool> {
+    index.as_ref().map_or(Ok(false), |index| Ok(!index.is_in_place()?))
+}
+
+fn replaced() -> Error {
+    Error::new(ErrorKind::Io, "a save has replaced the shards while they were being read: open them again")
 }
 
 fn refusal(name: &str, reason: &Error) -> Error {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tensor_core::{Result, StateDict};
+use tensor_core::{DType, Result, StateDict, Tensor};
 use tensor_io::{Format, Reader};
 
 /// Reads safetensors, NPY, NPZ, PyTorch checkpoints, shard indexes, text tables, .tensors and .tensors.txt
@@ -52,6 +52,33 @@ fn list(file: &Path) -> Result<()> {
     for (key, value) in reader.metadata() {
         writeln!(out, "metadata {key:?} = {value:?}")?;
     }
+    // An NPY file may be huge, and is listed from its header alone.
+    let is_npy = matches!(Format::from_path(file), Ok(Format::Npy));
+    if !is_npy && reader.tensors().any(|(name, info)| may_be_table(name, info.dtype(), info.shape())) {
+        warn_of_empty_rows("", &reader.read("", &tensor_cpu::device())?)?;
+    }
+    Ok(())
+}
+
+fn may_be_table(name: &str, dtype: DType, dims: &[usize]) -> bool {
+    name.is_empty() && dtype == DType::F64 && matches!(dims, [_, 1..])
+}
+
+/// A spreadsheet's empty rows load as NaN, which then spreads through every sum.
+fn warn_of_empty_rows(name: &str, tensor: &Tensor) -> Result<()> {
+    if !may_be_table(name, tensor.dtype(), tensor.dims()) {
+        return Ok(());
+    }
+    let values = tensor.to_vec::<f64>()?;
+    let is_empty = |row: &&[f64]| row.iter().all(|value| value.is_nan());
+    let mut empty = values.chunks(tensor.dims()[1]).enumerate().filter(|(_, row)| is_empty(row));
+    if let Some((first, _)) = empty.next() {
+        let (count, rows) = (1 + empty.count(), tensor.dims()[0]);
+        eprintln!(
+            "warning: {count} of {rows} rows hold only NaN, the first at index {first}; \
+             `tensor_io::Table` leaves empty rows out"
+        );
+    }
     Ok(())
 }
 
@@ -61,6 +88,7 @@ fn print(file: &Path, name: Option<&str>) -> Result<()> {
         Some(name) => Reader::open(file)?.read(name, &cpu)?,
         None => tensor_io::load_tensor(file, &cpu)?,
     };
+    warn_of_empty_rows(name.unwrap_or_default(), &tensor)?;
     Ok(writeln!(io::stdout(), "{tensor}")?)
 }
 
@@ -74,6 +102,7 @@ fn convert(input: &Path, output: &Path, only: &[String], deflate: bool) -> Resul
         [] => reader.read_all(&cpu)?,
         names => names.iter().map(|name| Ok((name, reader.read(name, &cpu)?))).collect::<Result<_>>()?,
     };
+    dict.iter().try_for_each(|(name, tensor)| warn_of_empty_rows(name, tensor))?;
     dict.metadata_mut().clone_from(reader.metadata());
     if !format.holds_metadata() && !dict.metadata().is_empty() {
         eprintln!("note: {} cannot hold the metadata, which is left out", output.display());

@@ -1,12 +1,14 @@
 //! The `.tensors.txt` format, which `docs/formats.md` specifies.
 
-use std::io::{BufRead, Write};
+use std::io::{BufRead, Read, Write};
 
 use tensor_core::internal::{bail, ensure};
 use tensor_core::{Result, StateDict};
 
-use super::{Parsed, excerpt, number, on_line, split_unquoted};
-use crate::TensorInfo;
+use super::{excerpt, number, on_line, split_unquoted};
+use crate::checked::io_error;
+use crate::parsed::Parsed;
+use crate::{TensorInfo, host, json, limits};
 
 const VERSION: &str = "1";
 /// Values on a line of a vector, so that a change to one shows in a short line.
@@ -95,6 +97,9 @@ impl<'a> Parser<'a> {
         let mut parsed = Parsed::default();
         loop {
             let line = self.required_line()?;
+            // Its names and its shape are copied a few times.
+            host::check_room(line.len().saturating_mul(4))?;
+            host::check_room_in_loop(*self.lines_read)?;
             let mut rest = words(&line);
             match [rest.next(), rest.next(), rest.next()] {
                 [Some("end"), None, None] => return Ok(parsed),
@@ -132,6 +137,7 @@ impl<'a> Parser<'a> {
                 ensure!(found < count, Format, "tensor {name:?} has more than its {count} values");
                 let is_keyword = matches!(word, "tensor" | "meta" | "end");
                 ensure!(!is_keyword, Format, "tensor {name:?} has only {found} of its {count} values");
+                host::reserve(&mut bytes, dtype.size())?;
                 if number::parse_into(&mut bytes, word, dtype).is_none() {
                     bail!(Format, "tensor {name:?}: {} is not a value that {dtype} can hold", excerpt(word));
                 }
@@ -147,21 +153,36 @@ impl<'a> Parser<'a> {
 
     /// The next line that holds more than a comment.
     fn next_line(&mut self) -> Result<Option<String>> {
-        let mut bytes = Vec::new();
-        while self.source.read_until(b'\n', &mut bytes)? > 0 {
+        while let Some(bytes) = read_line(self.source)? {
             *self.lines_read += 1;
+            // Each byte that is not UTF-8 becomes three, in a buffer that doubles, and the line is copied.
+            host::check_room(bytes.len().saturating_mul(if str::from_utf8(&bytes).is_ok() { 1 } else { 8 }))?;
             match without_comment(&String::from_utf8_lossy(&bytes)) {
                 "" => {}
                 line => return Ok(Some(line.into())),
             }
-            bytes.clear();
         }
         Ok(None)
     }
 }
 
+/// As `read_until`, which aborts when memory runs out.
+fn read_line(source: &mut dyn BufRead) -> Result<Option<Vec<u8>>> {
+    const STEP: usize = 256;
+    let mut line = Vec::new();
+    loop {
+        host::reserve(&mut line, STEP)?;
+        let count = (&mut *source).take(STEP as u64).read_until(b'\n', &mut line).map_err(io_error)?;
+        if count == 0 || line.ends_with(b"\n") {
+            return Ok(Some(line).filter(|line| !line.is_empty()));
+        }
+    }
+}
+
 fn parse_info(dtype: &str, shape: &str) -> Result<TensorInfo> {
-    let Ok(dims) = serde_json::from_str::<Vec<usize>>(shape) else {
+    let rank = shape.matches(',').count() + 1;
+    ensure!(rank <= limits::RANK, Format, "{rank} dimensions are over the limit of {}", limits::RANK);
+    let Ok(dims) = json::parse::<Vec<usize>>(shape.as_bytes()) else {
         bail!(Format, "{} is not a shape such as [2, 3]", excerpt(shape.trim()))
     };
     TensorInfo::new(dtype.parse()?, &dims)

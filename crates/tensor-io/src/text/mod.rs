@@ -1,54 +1,58 @@
 //! The text formats, which are parsed whole into host memory.
 
 pub mod listing;
-mod number;
-pub mod table;
+pub mod matrix;
+pub mod number;
 
 use std::borrow::Cow;
 
-use tensor_core::{Device, Error, Result, StateDict, Tensor};
+use encoding_rs::UTF_8;
+use tensor_core::{Error, Result, Tensor};
 
-use crate::TensorInfo;
-use crate::catalog::{Catalog, Opened, Request};
+use crate::catalog::{Opened, Request};
+use crate::host;
+use crate::parsed::Parsed;
 
-/// A catalog, and the bytes of each tensor in it.
-#[derive(Default)]
-pub struct Parsed {
-    catalog: Catalog,
-    data: Vec<Vec<u8>>,
-}
+/// The text in `bytes`, with `\n` at the end of each line.
+pub fn decode(bytes: Vec<u8>) -> Result<String> {
+    /// A byte that is not UTF-8 becomes three, and the decoder's buffer starts out a power of two.
+    const GROWTH: usize = 5;
 
-impl Parsed {
-    fn add(&mut self, name: String, info: TensorInfo, bytes: Vec<u8>) -> Result<()> {
-        self.data.push(bytes);
-        self.catalog.add(name, info)
+    if str::from_utf8(&bytes).is_err() {
+        host::check_room(bytes.len().saturating_mul(GROWTH))?;
     }
-
-    pub fn into_dict(self, device: &Device) -> Result<StateDict> {
-        let mut dict = StateDict::new();
-        *dict.metadata_mut() = self.catalog.metadata;
-        for ((name, info), bytes) in self.catalog.tensors.into_iter().zip(self.data) {
-            dict.insert(name, Tensor::from_bytes(&bytes, info.shape(), info.dtype(), device)?);
+    let mut text = match UTF_8.decode(&bytes).0 {
+        Cow::Owned(text) => text.into_bytes(),
+        Cow::Borrowed(text) => {
+            let (mark, mut bytes) = (bytes.len() - text.len(), bytes);
+            bytes.drain(..mark);
+            bytes
         }
-        Ok(dict)
+    };
+    if text.contains(&b'\r') {
+        let mut previous = 0;
+        text.retain_mut(|byte| {
+            let ends_pair = (previous, *byte) == (b'\r', b'\n');
+            previous = std::mem::replace(byte, if *byte == b'\r' { b'\n' } else { *byte });
+            !ends_pair
+        });
     }
+    Ok(String::from_utf8(text).expect("only whole characters were changed"))
 }
 
 pub fn open(text: &str) -> Result<Opened<'static>> {
-    let text: Cow<'_, str> =
-        if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() };
-    let Parsed { catalog, data } = if listing::starts(&text) { listing::parse(&text) } else { table::parse(&text) }?;
+    let Parsed { catalog, data, .. } = if listing::starts(text) { listing::parse(text) } else { matrix::parse(text) }?;
     Ok(Opened::new(catalog, move |index, Request { info, device, .. }| {
         Tensor::from_bytes(&data[index], info.shape(), info.dtype(), device)
     }))
 }
 
-fn on_line(number: usize) -> impl Fn(Error) -> Error {
+pub fn on_line(number: usize) -> impl Fn(Error) -> Error {
     move |error| error.context(format_args!("line {number}"))
 }
 
 /// The start of `text` in quotes, for a message.
-fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(40) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -11,9 +11,14 @@ const LONGEST_PART: usize = 1024;
 pub fn spell(pickle: &Pickle, key: Id) -> Option<String> {
     let scalar = pickle.scalar(key);
     match scalar.as_ref().unwrap_or(&pickle.values[pickle.byte_source(key)]) {
-        Value::Text(text) | Value::Bytes(text) => Some(String::from_utf8_lossy(text).into()),
+        Value::Text(text) | Value::Bytes(text) => Some(readable(text)),
         _ => represent(pickle, key, &mut { MOST_PARTS }),
     }
+}
+
+/// Bytes that are not text are escaped, so that different keys stay different.
+fn readable(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), String::from)
 }
 
 fn represent(pickle: &Pickle, id: Id, parts_left: &mut usize) -> Option<String> {
@@ -29,7 +34,7 @@ fn represent(pickle: &Pickle, id: Id, parts_left: &mut usize) -> Option<String> 
         Value::Int(number) => number.to_string(),
         Value::Float(number) => format!("{number:?}"),
         Value::Text(text) | Value::Bytes(text) if text.len() <= LONGEST_PART => {
-            format!("'{}'", String::from_utf8_lossy(text))
+            format!("'{}'", readable(text))
         }
         Value::Global(name) => name.clone(),
         Value::Sequence(items) if items.len() == 1 => format!("({},)", listed(items)?),

@@ -169,6 +169,8 @@ impl Search<'_> {
                 self.spend(pickle.items(pairs).len())?;
                 self.visit_entries(&entries, name, depth)?;
             }
+            // Protocol 1 gives the class, its built-in base, and the contents.
+            ("copy_reg._reconstructor", &[_, _, contents]) => self.visit(contents, name, depth + 1)?,
             // A set, a counter and the like are made from their contents.
             (_, &[contents, ref rest @ ..])
                 if !object.is_new
@@ -214,10 +216,8 @@ impl Search<'_> {
     }
 
     fn report(&mut self, name: Name<'_>, found: Found) -> Result<()> {
-        let name = name.unwrap_or_default();
         self.found.try_reserve(1).map_err(host::out_of_memory)?;
-        host::check_room(name.len())?;
-        self.found.insert((name.into(), found));
+        self.found.insert((host::string(name.unwrap_or_default())?, found));
         Ok(())
     }
 }

@@ -93,6 +93,14 @@ impl Pickle {
     }
 
     pub fn global(&self, id: Id) -> Option<&str> {
+        // The legacy container refers to the class of a module together with its source code.
+        let id = match self.values[id] {
+            Value::Persistent(fields) => match *self.items(fields) {
+                [kind, class, ..] if self.word(kind) == Some("module") => class,
+                _ => id,
+            },
+            _ => id,
+        };
         if let Value::Global(name) = &self.values[id] { Some(name) } else { None }
     }
 

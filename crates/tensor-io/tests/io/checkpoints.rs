@@ -65,6 +65,13 @@ fn a_tensor_is_found_under_any_key() {
 }
 
 #[test]
+fn keys_of_bytes_that_are_not_text_stay_apart() {
+    let tensor = b"ctorch._utils\n_rebuild_tensor\n((U\x07storagectorch\nByteStorage\nU\x010U\x03cpuK\x01tQK\0))tR";
+    let pickle = [&b"}(C\x01\xfe"[..], tensor, b"C\x01\xff", tensor, b"u."].concat();
+    assert_eq!(from_bytes(&zipped(&pickle), &device()).unwrap().names().collect::<Vec<_>>(), ["\\xfe", "\\xff"]);
+}
+
+#[test]
 fn a_tensor_is_found_inside_plain_objects() {
     let names = "args.mean pair.0 pair.1 run.loss slotted.loss set.0 default.a.0 queue.0 counter.n attributes.w \
                  callback.best ragged.0";

@@ -1,7 +1,7 @@
 //! Kills, full disks and memory caps, each met by a child process that runs one test of this binary.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::{env, fs};
 
 use tensor_core::ErrorKind;
@@ -10,13 +10,18 @@ use tensor_io::{load_tensor, save_tensor};
 
 use crate::{counting, floats};
 
-const TARGET: &str = "TENSOR_IO_TEST_TARGET";
+pub const TARGET: &str = "TENSOR_IO_TEST_TARGET";
 
-fn child(test: &str, limits: &str, target: &Path) -> Command {
+pub fn child(test: &str, limits: &str, target: &Path) -> Command {
     let mut command = Command::new("sh");
     command.arg("-c").arg(format!("{limits}; exec \"$0\" {test}")).arg(env::current_exe().unwrap());
     command.env(TARGET, target).stdout(Stdio::piped());
     command
+}
+
+#[track_caller]
+pub fn assert_passes(output: Output) {
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
 }
 
 #[test]
@@ -30,7 +35,7 @@ fn the_old_file_survives_a_full_disk() {
     save_tensor(&target, &counting(&[2])).unwrap();
     // A cap on file size fails a write part of the way through, as a full disk does, and needs no privileges.
     let output = child("the_old_file_survives_a_full_disk", "trap '' XFSZ; ulimit -f 64", &target).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    assert_passes(output);
     assert_eq!(floats(&load_tensor(&target, &device()).unwrap()), [0.0, 1.0]);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1, "the partial file is removed");
 }

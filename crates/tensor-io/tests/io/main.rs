@@ -6,7 +6,11 @@ mod checkpoints;
 mod crashes;
 mod damaged;
 mod foreign;
+mod memory;
 mod round_trip;
+#[cfg(unix)]
+mod saving;
+mod table;
 mod text;
 
 use std::io::{Cursor, Write};

@@ -1,15 +1,21 @@
-//! Tables of numbers as NumPy, pandas, spreadsheets and people write them.
+//! A table that is all numbers, as NumPy, pandas, spreadsheets and people write them.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use tensor_core::internal::{bail, ensure};
 use tensor_core::{DType, Result, Tensor};
 
-use super::{Parsed, excerpt, number, on_line, split_unquoted};
-use crate::TensorInfo;
+use super::{excerpt, number, on_line, split_unquoted};
+use crate::parsed::Parsed;
+use crate::{TensorInfo, host};
 
 /// Cells that start like a comment. Taken for one, they would drop a row without a word.
-const SPREADSHEET_ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
+pub const SPREADSHEET_ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
+
+/// More than the exact digits of any `f64`.
+pub const LONGEST_NUMBER: usize = 2048;
+
+const OTHER_TABLES: &str = "`tensor_io::Table` reads chosen columns, and text as classes";
 
 pub fn write(sink: &mut dyn Write, tensor: &Tensor, delimiter: &str) -> Result<()> {
     let (dims, shape) = (tensor.dims(), tensor.shape());
@@ -23,12 +29,11 @@ pub fn parse(text: &str) -> Result<Parsed> {
     let filled = || lines().map(|(_, line)| line).filter(|line| !line.trim().is_empty());
     // A title may hold any punctuation, so the delimiter comes from a line of numbers, or failing that the last line.
     let sample = filled().find(|line| Delimiter::of(line).splits_into_numbers(line)).or_else(|| filled().last());
-    let mut table = Table::new(Delimiter::of(sample.unwrap_or_default()));
-    let mut cells = Vec::new();
+    let mut table = Matrix::new(Delimiter::of(sample.unwrap_or_default()));
     for (number, line) in lines() {
-        table.add_line(line, &mut cells).map_err(on_line(number))?;
+        table.add_line(line).map_err(on_line(number))?;
     }
-    ensure!(table.rows > 0, Format, "no data rows: no line holds a number");
+    ensure!(table.rows > 0, Format, "no data rows: no line holds a number. {OTHER_TABLES}");
     table.drop_unused_last_column();
     let mut parsed = Parsed::default();
     parsed.add(String::new(), TensorInfo::new(DType::F64, &[table.rows, table.columns])?, table.bytes)?;
@@ -78,7 +83,7 @@ impl Delimiter {
         let number = match cell {
             "" => return Cell::Empty,
             "NA" => Ok(f64::NAN),
-            _ if self.0 == ';' && cell.contains(',') => cell.replace(',', ".").parse(),
+            _ if self.0 == ';' && cell.len() <= LONGEST_NUMBER && cell.contains(',') => cell.replace(',', ".").parse(),
             _ => cell.parse(),
         };
         number.map_or(Cell::Text, |number| Cell::Number(if number.is_nan() { f64::NAN } else { number }))
@@ -93,7 +98,7 @@ impl Delimiter {
     }
 }
 
-struct Table {
+struct Matrix {
     delimiter: Delimiter,
     decimal_mark: Option<char>,
     rows: usize,
@@ -103,33 +108,30 @@ struct Table {
     bytes: Vec<u8>,
 }
 
-impl Table {
-    fn new(delimiter: Delimiter) -> Table {
-        Table { delimiter, decimal_mark: None, rows: 0, columns: 0, used_columns: 0, bytes: Vec::new() }
+impl Matrix {
+    fn new(delimiter: Delimiter) -> Matrix {
+        Matrix { delimiter, decimal_mark: None, rows: 0, columns: 0, used_columns: 0, bytes: Vec::new() }
     }
 
-    /// `cells` is scratch space, kept from line to line.
-    fn add_line<'a>(&mut self, line: &'a str, cells: &mut Vec<&'a str>) -> Result<()> {
+    fn add_line(&mut self, line: &str) -> Result<()> {
         let (delimiter, columns) = (self.delimiter, self.columns);
-        cells.clear();
-        cells.extend(delimiter.split(line));
-        let count = cells.len();
+        let tally = |(count, used), cell: &str| (count + 1, if cell.is_empty() { used } else { count + 1 });
+        let (count, used) = delimiter.split(line).fold((0, 0), tally);
         // Just the right number of tabs is a row of empty cells.
         if line.trim().is_empty() && (columns < 2 || count != columns) {
             return Ok(());
         }
-        let used = cells.iter().rposition(|cell| !cell.is_empty());
-        self.used_columns = self.used_columns.max(used.map_or(0, |index| index + 1));
+        self.used_columns = self.used_columns.max(used);
         if self.rows == 0 && !delimiter.finds_number(line) {
             return Ok(());
         }
         ensure!(self.rows == 0 || count == columns, Format, "ragged row: it has {count} cells, not {columns}");
-        self.bytes.try_reserve(count * size_of::<f64>()).map_err(io::Error::from)?;
-        for (column, cell) in (1..).zip(cells) {
+        host::reserve(&mut self.bytes, count * size_of::<f64>())?;
+        for (column, cell) in (1..).zip(delimiter.split(line)) {
             let value = match delimiter.parse(cell) {
                 Cell::Empty => f64::NAN,
                 Cell::Number(value) => value,
-                Cell::Text => bail!(Format, "{} in column {column} is not a number", excerpt(cell)),
+                Cell::Text => bail!(Format, "{} in column {column} is not a number. {OTHER_TABLES}", excerpt(cell)),
             };
             self.check_decimal_mark(cell)?;
             self.bytes.extend_from_slice(&value.to_le_bytes());
@@ -141,8 +143,10 @@ impl Table {
     /// A delimiter at the end of every line ends the last cell, and does not start another.
     fn drop_unused_last_column(&mut self) {
         if self.used_columns < self.columns {
-            let rows = self.bytes.chunks(self.columns * size_of::<f64>());
-            self.bytes = rows.flat_map(|row| &row[..row.len() - size_of::<f64>()]).copied().collect();
+            let width = self.columns * size_of::<f64>();
+            let kept = width - size_of::<f64>();
+            (1..self.rows).for_each(|row| self.bytes.copy_within(row * width..row * width + kept, row * kept));
+            self.bytes.truncate(self.rows * kept);
             self.columns -= 1;
         }
     }
