@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 
-use crate::autograd::{Retention, record};
 use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::scope::with_cell;
@@ -56,8 +55,10 @@ fn cast_for_op(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     if !is_castable(tensor) || tensor.dtype() == dtype {
         return Ok(tensor.clone());
     }
-    let cast = tensor.value().shared_cast(dtype, || Ok(tensor.detach().cast(dtype)?.value().clone()))?;
-    Ok(record(cast.into(), tensor, Retention::Keep, |step| Ok(step.grad.clone())))
+    if tensor.value().is_encoded() {
+        return tensor.cast(dtype);
+    }
+    Ok(tensor.stored_as(tensor.value().shared_cast(dtype, || Ok(tensor.detach().cast(dtype)?.value().clone()))?))
 }
 
 /// An input of a product, a convolution or attention.

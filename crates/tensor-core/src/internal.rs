@@ -12,6 +12,7 @@ pub use crate::formula::{Expr, Term};
 pub use crate::fusion::without_fusion;
 pub use crate::ops::{AppendOnly, class_losses, from_host_memory, from_reader, record_linear, stand_in};
 pub use crate::pointwise::{Signature, pointwise, update};
+pub use crate::quantized::from_quantized_reader;
 pub use crate::state_dict::{check_no_gaps, mark_gap};
 use crate::{DType, Device, Gradients, Ints, Result, Tensor, TensorId};
 

@@ -52,6 +52,7 @@ mod ops;
 mod ordered_map;
 mod pointwise;
 mod profile;
+mod quantized;
 mod rng;
 mod scalar;
 mod scope;
@@ -75,6 +76,7 @@ pub use ops::{
     AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, Indices, InterpolateMode, PadMode, PoolOptions,
     QuantileMethod, RotaryOptions, RotaryTable, SliceMut, Tolerance,
 };
+pub use quantized::Quantization;
 pub use rng::Rng;
 pub use scalar::Scalar;
 pub use shape::Shape;

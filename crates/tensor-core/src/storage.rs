@@ -9,6 +9,8 @@ use casts::Casts;
 use partial_writes::PartialWrites;
 
 use crate::backend::Buffer;
+use crate::backend::quantized::{Encoding, Packed};
+use crate::error::ensure;
 use crate::fusion::Deferred;
 use crate::{Device, Result, Tensor};
 
@@ -24,6 +26,8 @@ pub(crate) struct Storage {
 enum Contents {
     Ready(Box<dyn Buffer>),
     Deferred(Box<Deferred>),
+    /// Quantized, and never written.
+    Encoded(Box<(Box<dyn Buffer>, Encoding)>),
     /// The buffer went on to another storage, just before this one was dropped.
     Donated,
 }
@@ -39,6 +43,11 @@ impl Storage {
         Storage::with_contents(Contents::Deferred(Box::new(deferred)), device)
     }
 
+    pub fn encoded(buffer: Box<dyn Buffer>, encoding: Encoding, device: &Device) -> Arc<Storage> {
+        device.tally().allocated(buffer.byte_len());
+        Storage::with_contents(Contents::Encoded(Box::new((buffer, encoding))), device)
+    }
+
     #[inline]
     fn with_contents(contents: Contents, device: &Device) -> Arc<Storage> {
         let (owner, casts, partial_writes) = Default::default();
@@ -50,7 +59,7 @@ impl Storage {
         match &self.contents {
             Contents::Ready(buffer) => Some(&**buffer),
             Contents::Deferred(deferred) => deferred.result.get().map(|buffer| &**buffer),
-            Contents::Donated => None,
+            Contents::Encoded(_) | Contents::Donated => None,
         }
     }
 
@@ -62,12 +71,19 @@ impl Storage {
         }
     }
 
-    /// The buffer, computed now if it was deferred.
+    #[inline]
+    pub fn packed(&self) -> Option<Packed<'_>> {
+        let Contents::Encoded(encoded) = &self.contents else { return None };
+        Some(Packed { buffer: &*encoded.0, encoding: encoded.1 })
+    }
+
+    /// The buffer, computed now if it was deferred. An encoded storage has none to lend: ops decode it first.
     #[inline]
     pub fn buffer(self: &Arc<Self>) -> Result<&dyn Buffer> {
         if let Some(buffer) = self.ready() {
             return Ok(buffer);
         }
+        ensure!(self.packed().is_none(), Unsupported, "the elements are quantized; call `dequantize` first");
         crate::fusion::evaluate(self)?;
         Ok(self.ready().expect("evaluation stores the result"))
     }
@@ -79,7 +95,7 @@ impl Storage {
         match &mut self.contents {
             Contents::Ready(buffer) => Some(&mut **buffer),
             Contents::Deferred(deferred) => deferred.result.get_mut().map(|buffer| &mut **buffer as _),
-            Contents::Donated => None,
+            Contents::Encoded(_) | Contents::Donated => None,
         }
     }
 
@@ -88,7 +104,7 @@ impl Storage {
         match std::mem::replace(&mut self.contents, Contents::Donated) {
             Contents::Ready(buffer) => Some(buffer),
             Contents::Deferred(deferred) => deferred.result.into_inner(),
-            Contents::Donated => None,
+            Contents::Encoded(_) | Contents::Donated => None,
         }
     }
 }
@@ -96,7 +112,7 @@ impl Storage {
 impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
-        if let Some(buffer) = self.ready() {
+        if let Some(buffer) = self.ready().or_else(|| Some(self.packed()?.buffer)) {
             self.device.tally().freed(buffer.byte_len());
         }
     }

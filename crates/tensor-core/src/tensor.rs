@@ -222,7 +222,7 @@ impl Tensor {
 
     /// The elements for writing, after a copy if a write could show elsewhere.
     pub(crate) fn output(&mut self) -> Result<ViewMut<'_>> {
-        self.input()?;
+        self.evaluate()?;
         if !self.is_exclusive() {
             // Sums follow the order in memory, so that must not depend on who else held the elements.
             self.replace_value(self.0.value.copied_like(self.layout())?);

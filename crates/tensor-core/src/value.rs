@@ -42,6 +42,15 @@ impl Value {
 
     /// The same elements in a buffer of their own, with the dimensions in the order that `model` has in memory.
     pub fn copied_like(&self, model: &Layout) -> Result<Value> {
+        if self.is_encoded() {
+            let decoded = self.decoded()?;
+            let fills_its_buffer = decoded.view()?.buffer.byte_len() == self.layout.numel() * self.dtype.size();
+            return if fills_its_buffer && decoded.layout == model.compacted() {
+                Ok(decoded)
+            } else {
+                decoded.copied_like(model)
+            };
+        }
         let source = self.view()?;
         let mut copy = Fresh::ordered_like(model, self.dtype, self.device())?;
         self.device().copy(source, copy.view_mut())?;

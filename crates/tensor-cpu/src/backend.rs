@@ -20,6 +20,8 @@ pub(crate) struct Cpu {
     pub isa: Isa,
     /// If false, every fused hook declines.
     pub fused: bool,
+    /// Whether a product with quantized weights may round its other operand to 8 bits.
+    pub rounds_activations: bool,
 }
 
 impl Backend for Cpu {

@@ -53,6 +53,7 @@ pub struct Builder {
     pool_capacity: Option<usize>,
     memory_limit: Option<usize>,
     composed: bool,
+    rounds_activations: Option<bool>,
 }
 
 impl Builder {
@@ -84,6 +85,13 @@ impl Builder {
         Builder { memory_limit: Some(bytes), ..self }
     }
 
+    /// Whether a product with [quantized](tensor_core::Tensor::quantize) weights rounds its other operand to 8 bits, in
+    /// blocks of 32, as it does by default and as llama.cpp does. If not, it decodes the weights and multiplies floats,
+    /// which is several times slower. `TENSOR_ROUND_ACTIVATIONS=0` changes the default.
+    pub fn with_activation_rounding(self, allowed: bool) -> Builder {
+        Builder { rounds_activations: Some(allowed), ..self }
+    }
+
     /// Declines every fused kernel, so that tests can compare those with core's compositions.
     #[doc(hidden)]
     pub fn without_fused_kernels(self) -> Builder {
@@ -112,6 +120,7 @@ impl Builder {
                 self.memory_limit.unwrap_or(usize::MAX),
             )),
             isa: isa.unwrap_or_else(Isa::best),
+            rounds_activations: self.rounds_activations.unwrap_or(true),
             fused: !self.composed,
         }
     }

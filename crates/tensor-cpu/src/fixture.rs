@@ -14,6 +14,7 @@ use crate::threads::Threads;
 /// For each instruction set here, a backend with one thread and one with three.
 pub(crate) fn backends() -> Vec<[Cpu; 2]> {
     let backend = |isa, threads| Cpu {
+        rounds_activations: true,
         threads: Threads::new(threads),
         pool: Arc::new(Pool::new(usize::MAX, usize::MAX)),
         isa,

@@ -19,6 +19,7 @@ mod math;
 mod memory;
 mod norm;
 mod pooling;
+mod quantized;
 mod reduce;
 mod simd;
 mod singles;

@@ -1,4 +1,4 @@
-//! Lets a kernel that is written for contiguous `f32` serve the halves too, through widened copies.
+//! Lets a kernel that is written for contiguous `f32` serve the halves and other layouts too, through copies.
 
 use std::ops::Deref;
 
@@ -28,7 +28,7 @@ impl Deref for Singles<'_> {
 
 impl Cpu {
     pub(crate) fn read_singles<'a>(&self, view: View<'a>) -> Result<Singles<'a>> {
-        if view.dtype == DType::F32 {
+        if view.dtype == DType::F32 && view.layout.is_contiguous() {
             return Ok(Singles::Borrowed(contiguous(&view)));
         }
         let mut values = self.scratch(view.layout.numel())?;
@@ -44,7 +44,9 @@ impl Cpu {
     ) -> Result<Outcome> {
         match view {
             None => kernel(&mut []),
-            Some(mut view) if view.dtype == DType::F32 => kernel(contiguous_mut(&mut view)),
+            Some(mut view) if view.dtype == DType::F32 && view.layout.is_contiguous() => {
+                kernel(contiguous_mut(&mut view))
+            }
             Some(view) => {
                 let mut values = self.scratch(view.layout.numel())?;
                 kernel(&mut values);

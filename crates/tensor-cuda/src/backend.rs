@@ -113,6 +113,8 @@ impl Cuda {
     }
 }
 
+impl tensor_core::backend::QuantizedKernels for Cuda {}
+
 impl Backend for Cuda {
     fn name(&self) -> &str {
         &self.name

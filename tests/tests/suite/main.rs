@@ -15,6 +15,7 @@ mod fusion;
 mod in_place;
 mod kv_cache;
 mod properties;
+mod quantized;
 mod tracked_writes;
 mod training;
 mod traps;

@@ -24,6 +24,7 @@ mod memory;
 mod philox;
 mod primitives;
 mod program;
+pub mod quantized;
 mod view;
 
 use std::any::Any;
@@ -38,6 +39,7 @@ pub use memory::{Buffer, HostMemory, Memory, Usage};
 pub use philox::{Distribution, Draw, philox};
 pub use primitives::{Combine, Elementwise, Generate, Indexing, OutOfRange, Product, Products, ReduceOp, Reductions};
 pub use program::{BinaryOp, Class, Instruction, Program, Register, UnaryOp};
+pub use quantized::QuantizedKernels;
 pub use view::{View, ViewMut};
 
 pub use crate::call::Site;
@@ -48,7 +50,7 @@ use crate::{DType, Result};
 
 /// A device's implementation. [`crate::Device::new`] wraps one.
 pub trait Backend:
-    Memory + Elementwise + Reductions + Indexing + Products + Generate + FusedKernels + Any + Send + Sync
+    Memory + Elementwise + Reductions + Indexing + Products + Generate + FusedKernels + QuantizedKernels + Any + Send + Sync
 {
     /// Such as `cpu` or `cuda:1`.
     fn name(&self) -> &str;

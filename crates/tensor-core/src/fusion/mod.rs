@@ -119,8 +119,10 @@ impl Value {
     }
 }
 
+/// Also decodes those that are quantized.
 fn broadcast(inputs: &[&Value], dims: &[usize]) -> Result<SmallVec<[Value; 2]>> {
-    inputs.iter().map(|input| Ok(input.with_layout(input.layout.broadcast_to(dims)?))).collect()
+    let spread = |input: Value| Ok(Value { layout: input.layout.broadcast_to(dims)?, ..input });
+    inputs.iter().map(|input| spread(input.decoded()?)).collect()
 }
 
 /// The one result of `program` on inputs that broadcast to `dims`, deferred if that may pay.
@@ -130,7 +132,11 @@ pub(crate) fn map(program: Program, inputs: &[&Value], dims: &Shape, dtype: DTyp
         Ok(from) => *from,
         Err(message) => bail!(InvalidArgument, "{message}"),
     };
-    if dims.numel() >= deferred_from && !SUSPENDED.get() && !program.can_fail() {
+    if dims.numel() >= deferred_from
+        && !SUSPENDED.get()
+        && !program.can_fail()
+        && !inputs.iter().any(|input| input.is_encoded())
+    {
         check_sizes(dims)?;
         check_supported(dtype, device)?;
         let inputs = broadcast(inputs, dims)?;
@@ -179,7 +185,7 @@ pub(crate) fn map_into(
     if dims.contains(&0) {
         return Ok(());
     }
-    if inputs.iter().all(|input| input.storage.pending().is_none() && input.layout.dims() == dims) {
+    if inputs.iter().all(|input| input.storage.ready().is_some() && input.layout.dims() == dims) {
         let mut views = SmallVec::<[View<'_>; 4]>::new();
         for input in inputs {
             views.push(input.view()?);
@@ -191,6 +197,9 @@ pub(crate) fn map_into(
 
 /// Reduces `input`, computing it in `class` on the way if it is pending.
 pub(crate) fn reduce(op: ReduceOp, input: &Value, class: Class, dims: u64, output: ViewMut<'_>) -> Result<()> {
+    if input.is_encoded() {
+        return reduce(op, &input.decoded()?, class, dims, output);
+    }
     Plan::fitted_for_reduction(input, class)?.reduce(op, dims, output, input.device())
 }
 

@@ -61,7 +61,7 @@ impl Tensor {
     #[track_caller]
     pub fn to_bytes(&self) -> Result<Cow<'_, [u8]>> {
         op("to_bytes", self, || {
-            if !self.is_contiguous() {
+            if !self.is_plain() {
                 let copy = Tensor::from(self.value().copied()?);
                 let bytes = copy.to_bytes()?;
                 let Cow::Borrowed(bytes) = bytes else { return Ok(Cow::Owned(bytes.into_owned())) };
@@ -108,7 +108,12 @@ impl Tensor {
         op("as_mut_slice", &*self, || {
             self.check_borrowable(T::DTYPE)?;
             self.check_unrecorded()?;
-            ensure!(self.input()?.buffer.host_bytes().is_some(), Device, "{NOT_ON_HOST}");
+            let buffer = self
+                .value()
+                .storage
+                .packed()
+                .map_or_else(|| self.input().map(|view| view.buffer), |packed| Ok(packed.buffer))?;
+            ensure!(buffer.host_bytes().is_some(), Device, "{NOT_ON_HOST}");
             Ok(())
         })?;
         op("as_mut_slice", (), || {

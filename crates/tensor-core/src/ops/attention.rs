@@ -142,7 +142,8 @@ fn with_heads(tensor: Tensor, heads: usize) -> Result<Tensor> {
 
 /// Checks the operands, and brings them to the four dimensions that the kernel and the composition work in.
 fn attend(query: &Tensor, key: &Tensor, value: &Tensor, mut options: AttentionOptions) -> Result<Tensor> {
-    let (query, key, value) = (lowered(query)?, lowered(key)?, lowered(value)?);
+    let plain = |operand: &Tensor| lowered(operand)?.dequantize();
+    let (query, key, value) = (plain(query)?, plain(key)?, plain(value)?);
     query.check_float()?;
     query.check_same_kind(&key)?;
     query.check_same_kind(&value)?;
@@ -168,7 +169,7 @@ fn attend(query: &Tensor, key: &Tensor, value: &Tensor, mut options: AttentionOp
     };
     let mask = options.mask.as_ref().map(|mask| {
         // Kernels read an `f32` mask as it is, and a cast would be as large as the scores.
-        let (mask, dtype) = (if mask.dtype() == DType::F32 { mask.clone() } else { lowered(mask)? }, query.dtype());
+        let (mask, dtype) = (if mask.dtype() == DType::F32 { mask.dequantize()? } else { plain(mask)? }, query.dtype());
         query.check_same_device(&mask)?;
         let allowed = [DType::Bool, DType::F32, dtype].contains(&mask.dtype());
         ensure!(allowed, DType, "the mask must be bool or {dtype}, not {}", mask.dtype());

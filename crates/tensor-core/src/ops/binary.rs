@@ -28,6 +28,7 @@ fn is_small_and_plain(a: &Tensor, b: &Tensor) -> bool {
         && a.dims().iter().eq(b.dims())
         && fusion::is_small(a.numel())
         && a.device() == b.device()
+        && !(a.value().is_encoded() || b.value().is_encoded())
         && !autograd::is_recording([a, b])
 }
 

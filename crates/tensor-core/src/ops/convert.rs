@@ -4,6 +4,7 @@ use crate::autograd::{Retention, record};
 use crate::backend::{Class, Program, ViewMut};
 use crate::call::op;
 use crate::pointwise::{Signature, pointwise};
+use crate::value::{Value, check_supported};
 use crate::{DType, Device, Result, Tensor, fusion};
 
 /// A class that loads `from` and stores `to` with one rounding.
@@ -25,6 +26,10 @@ impl Tensor {
             return Ok(self.unchanged());
         }
         op("cast", self, || {
+            if dtype.is_float() && self.value().is_encoded() {
+                check_supported(dtype, self.device())?;
+                return Ok(self.stored_as(Value { dtype, ..self.value().clone() }));
+            }
             pointwise([self], Signature { class: cast_class(self.dtype(), dtype), result: dtype }, |[x]| x)
         })
     }
@@ -40,17 +45,20 @@ impl Tensor {
             return Ok(self.unchanged());
         }
         op("to_device", self, || {
-            let (source, origin) = (self.detach().contiguous()?, self.device().clone());
-            let moved = Tensor::from_bytes(&source.to_bytes()?, self.shape(), self.dtype(), device)?;
+            let (source, origin) = (self.detach(), self.device().clone());
+            let moved = match self.value().moved_encoded(device)? {
+                Some(encoded) => encoded.into(),
+                None => Tensor::from_bytes(&source.contiguous()?.to_bytes()?, self.shape(), self.dtype(), device)?,
+            };
             Ok(record(moved, self, Retention::Keep, move |step| step.grad.to_device(&origin)))
         })
     }
 
-    /// The values in row-major order, copied only if they are not. No op needs this.
+    /// The values in row-major order, copied only if they are not, or are quantized. No op needs this.
     #[doc = example!("assert!(Tensor::zeros([2, 3], DType::F32, &cpu)?.t()?.contiguous()?.is_contiguous());")]
     #[track_caller]
     pub fn contiguous(&self) -> Result<Tensor> {
-        if self.is_contiguous() { Ok(self.unchanged()) } else { op("contiguous", self, || self.copy()) }
+        if self.is_plain() { Ok(self.unchanged()) } else { op("contiguous", self, || self.copy()) }
     }
 
     /// A contiguous deep copy. Tensors are values, so `clone` is enough for independence; this also lets go of the
@@ -66,6 +74,12 @@ impl Tensor {
         })
     }
 
+    /// Whether its buffer has its elements one after the other.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.is_contiguous() && !self.value().is_encoded()
+    }
+
     /// In `f32` if it is a half: the form in which a composed op works, so that it rounds only once.
     pub(crate) fn widened(&self) -> Result<Tensor> {
         self.cast(self.dtype().widened())
@@ -74,7 +88,7 @@ impl Tensor {
     /// Writes the values, broadcast and cast, into a view on the same device.
     pub(crate) fn write_into(&self, target: ViewMut<'_>) -> Result<()> {
         let layout = self.layout().broadcast_to(target.dims())?;
-        if self.dtype() == target.dtype && self.value().storage.pending().is_none() {
+        if self.dtype() == target.dtype && self.value().storage.ready().is_some() {
             return self.device().copy(self.value().view_as(&layout)?, target);
         }
         let program = Program::identity(cast_class(self.dtype(), target.dtype));

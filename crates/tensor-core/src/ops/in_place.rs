@@ -188,6 +188,10 @@ impl Tensor {
 
     fn resize_to(&mut self, dims: &[usize]) -> Result<()> {
         ensure!(!self.is_tracked(), Autograd, "a tracked tensor cannot change its shape; `detach` it");
+        if self.value().is_encoded() {
+            let mut plain = self.copy()?;
+            return plain.resize_to(dims).map(|()| self.replace_value(plain.value().clone()));
+        }
         let (dense, offset, device) = (Layout::contiguous(dims), self.storage_offset(), self.device().clone());
         let (numel, kept) = (dense.numel(), dense.numel().min(self.numel()));
         let capacity = Buffer::byte_len(self.input()?.buffer) / self.dtype().size();

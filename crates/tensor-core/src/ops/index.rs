@@ -2,7 +2,7 @@
 
 use super::create::from_reader;
 use crate::args::{resolve_dim, resolve_index};
-use crate::autograd::{Retention, record, record_read};
+use crate::autograd::{Retention, is_recording, record, record_read};
 use crate::backend::{Combine, Layout, OutOfRange};
 use crate::call::op;
 use crate::error::{Result, ensure};
@@ -25,6 +25,9 @@ impl Tensor {
     }
 
     fn gathered(&self, dim: usize, index: &Tensor) -> Result<Tensor> {
+        if self.value().is_encoded() {
+            return self.dequantize()?.gathered(dim, index);
+        }
         let mut output = Fresh::new(index.dims(), self.dtype(), self.device())?;
         if let Some(layout) = self.indexed_part(dim, index)? {
             let (source, index) = (self.value().view_as(&layout)?, index.input()?);
@@ -83,7 +86,14 @@ impl Tensor {
     pub fn index_select(&self, dim: impl Int, index: &Tensor) -> Result<Tensor> {
         op("index_select", (self, index), || {
             let (dim, source) = (resolve_dim(dim, self.rank())?, self.at_least_1d()?);
-            let selected = source.gathered(dim, &source.spread_index(dim, index)?)?;
+            let spread = source.spread_index(dim, index)?;
+            if dim == 0 && self.value().is_encoded() && !is_recording([self]) {
+                self.indexed_part(dim, &spread)?;
+                if let Some(rows) = self.value().looked_up(index)? {
+                    return Ok(rows.into());
+                }
+            }
+            let selected = source.gathered(dim, &spread)?;
             if self.rank() == 0 { selected.reshape(()) } else { Ok(selected) }
         })
     }

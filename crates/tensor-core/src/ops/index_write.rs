@@ -167,14 +167,15 @@ impl Tensor {
         combine: Combine,
         out_of_range: OutOfRange,
     ) -> Result<()> {
+        let values = source.value().decoded()?;
         if !is_recording([&*self, source]) {
-            return self.scatter_view(dim, index, source.input()?, combine, out_of_range);
+            return self.scatter_view(dim, index, values.view()?, combine, out_of_range);
         }
         let index = match out_of_range {
             OutOfRange::Fail => index.clone(),
             OutOfRange::Clip => index.clamp_max(self.dims()[dim].saturating_sub(1))?.clamp_min(0)?.cast(DType::I64)?,
         };
-        self.scatter_view(dim, &index, source.input()?, combine, out_of_range)?;
+        self.scatter_view(dim, &index, values.view()?, combine, out_of_range)?;
         record_write(self, source, Retention::Free, move |grad, [of_target, of_source]| {
             let of_source = of_source.then(|| grad.gather(dim, &index)).transpose()?;
             if of_target && combine == Combine::Assign {

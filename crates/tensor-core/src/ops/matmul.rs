@@ -8,7 +8,7 @@ use crate::backend::{Product, ViewMut};
 use crate::call::{Call, op};
 use crate::error::{Result, ensure};
 use crate::value::Fresh;
-use crate::{DType, Shape, Tensor};
+use crate::{DType, Shape, Tensor, quantized};
 
 /// `alpha * left @ right`, for matrices with batch dimensions that broadcast.
 #[derive(Clone, Copy)]
@@ -51,6 +51,11 @@ impl<'a> Factors<'a> {
         };
         let (left, right) = (batched(self.left)?, batched(self.right)?);
         let bias_layout = bias.map(|bias| bias.layout().broadcast_to(output.dims())).transpose()?;
+        if [self.left, self.right].into_iter().chain(bias).any(|term| term.value().is_encoded()) {
+            let bias = bias.zip(bias_layout).map(|(bias, layout)| bias.value().with_layout(layout));
+            let factors = [self.left.value().with_layout(left), self.right.value().with_layout(right)];
+            return quantized::multiply(factors, bias, [self.alpha, beta], output);
+        }
         let product = Product {
             left: self.left.value().view_as(&left)?,
             right: self.right.value().view_as(&right)?,

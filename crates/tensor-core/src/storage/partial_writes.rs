@@ -25,7 +25,7 @@ pub(crate) struct PartialWrites {
 impl Tensor {
     /// As [`output`](Tensor::output), for a write that leaves most elements alone.
     pub(crate) fn output_for_part(&mut self) -> Result<ViewMut<'_>> {
-        self.input()?;
+        self.evaluate()?;
         if !self.is_exclusive() {
             let forced_before = self.value().storage.partial_writes.forced.load(Relaxed);
             let bytes = self.output()?.buffer.byte_len();

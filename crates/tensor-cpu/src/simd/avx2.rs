@@ -38,7 +38,7 @@ impl Mask for Lanes {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x8(__m256);
+pub(crate) struct F32x8(pub(super) __m256);
 
 operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 unary_operator!(F32x8: Neg neg |value| _mm256_xor_ps(value, _mm256_set1_ps(-0.0)));

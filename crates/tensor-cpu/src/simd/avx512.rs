@@ -35,7 +35,7 @@ impl Mask for __mmask8 {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x16(__m512);
+pub(crate) struct F32x16(pub(super) __m512);
 
 operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
 unary_operator!(F32x16: Neg neg |value| _mm512_xor_ps(value, _mm512_set1_ps(-0.0)));

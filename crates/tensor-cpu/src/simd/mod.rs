@@ -22,6 +22,7 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 #[cfg_attr(doubled_avx2, path = "doubled.rs")]
 pub(crate) mod avx512;
+pub(crate) mod dots;
 mod element;
 mod isa;
 #[cfg(target_arch = "aarch64")]

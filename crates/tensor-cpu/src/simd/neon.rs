@@ -38,7 +38,7 @@ impl Mask for Lanes {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x4(float32x4_t);
+pub(crate) struct F32x4(pub(super) float32x4_t);
 
 operators!(F32x4: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
 unary_operator!(F32x4: Neg neg |value| vnegq_f32(value));

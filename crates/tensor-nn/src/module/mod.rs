@@ -15,7 +15,7 @@ pub(crate) use slot::{Form, Slot};
 pub use state::LoadReport;
 pub use summary::Summary;
 use tensor_core::internal::{ensure, op};
-use tensor_core::{DType, Device, Result, StateDict};
+use tensor_core::{DType, Device, Quantization, Result, StateDict};
 pub(crate) use undo::Undo;
 pub use visitor::Visitor;
 
@@ -96,7 +96,8 @@ pub trait Module: Send + Sync {
         Visitor::over(self).params().for_each(|(_, param)| param.0.set_tracked(false));
     }
 
-    /// The reverse of [`freeze`](Module::freeze).
+    /// The reverse of [`freeze`](Module::freeze). A quantized parameter stays frozen: to train it, first
+    /// [`set`](Param::set) it to its own [`dequantize`](tensor_core::Tensor::dequantize)d value.
     fn unfreeze(&self) {
         Visitor::over(self).params().for_each(|(_, param)| param.0.set_tracked(true));
     }
@@ -120,6 +121,22 @@ pub trait Module: Send + Sync {
                 }
             })
         })
+    }
+
+    /// Stores every parameter of two dimensions in `quantization`, or on an error none: the weights of linear layers,
+    /// attention and embeddings. The layers work as before, and pass gradients on, but these parameters are frozen.
+    ///
+    /// A matrix whose rows are no multiple of the block gets what [`Quantization::fitting`] gives, or stays as it is. It
+    /// is an error if that is so for all of them.
+    #[doc = example!(
+        "let layer = Linear::new(64, 8, init)?;",
+        "layer.quantize(Quantization::Q4_0)?;",
+        "assert!(layer.weight().is_frozen());",
+        "assert_eq!(layer.forward(&Tensor::ones([2, 64], DType::F32, &cpu)?)?.dims(), [2, 8]);",
+    )]
+    #[track_caller]
+    fn quantize(&self, quantization: Quantization) -> Result<()> {
+        op("quantize", (), || state::quantize(&Visitor::over(self), quantization))
     }
 
     /// Every parameter and buffer, under exactly PyTorch's names. It copies nothing, and later training does not change

@@ -121,7 +121,7 @@ impl Param {
         self.0.id
     }
 
-    /// Whether [`Module::freeze`](crate::Module::freeze) has stopped its gradient.
+    /// Whether [`Module::freeze`](crate::Module::freeze) has stopped its gradient, or it is quantized.
     pub fn is_frozen(&self) -> bool {
         !self.0.is_tracked()
     }

@@ -169,7 +169,7 @@ impl State {
     fn relink(&mut self, id: TensorId) {
         let Some(value) = &mut self.value else { return };
         self.form = Form::of(value);
-        self.tracked &= value.dtype().is_float();
+        self.tracked &= value.dtype().is_float() && value.quantization().is_none();
         *value = if self.tracked { leaf_with_id(value, id) } else { value.detach() };
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
 use tensor_core::internal::{bail, ensure, mark_gap};
-use tensor_core::{Result, Rng, Shape, StateDict, Tensor, TensorId};
+use tensor_core::{Quantization, Result, Rng, Shape, StateDict, Tensor, TensorId};
 
 use super::slot::UNFILLED;
 use super::{Form, Slot, Visitor};
@@ -165,5 +165,22 @@ pub(super) fn convert(module: &Visitor<'_>, change: &dyn Fn(&mut Form)) -> Resul
             None => slot.reform(form),
         }
     }
+    Ok(())
+}
+
+pub(super) fn quantize(module: &Visitor<'_>, quantization: Quantization) -> Result<()> {
+    let mut quantized = Vec::new();
+    for (name, param) in module.params() {
+        if let [_, columns] = param.shape()[..]
+            && let Some(fitting) = quantization.fitting(columns)
+        {
+            quantized.push((
+                param,
+                param.0.require().and_then(|value| value.quantize(fitting)).map_err(|error| error.context(name))?,
+            ));
+        }
+    }
+    ensure!(!quantized.is_empty(), Shape, "the module has no matrix whose rows can be cut into blocks of 32");
+    quantized.iter().for_each(|(param, value)| drop(param.0.replace(value)));
     Ok(())
 }

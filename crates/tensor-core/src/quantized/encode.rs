@@ -1,0 +1,152 @@
+//! Choosing the scales and codes that stand best for a block of floats.
+
+use half::f16;
+
+use super::fields::Fields;
+use super::format::{Format, Levels, MAX_GROUPS, MINIMA, Quantization, SCALES};
+use crate::error::{Result, ensure};
+
+/// By how many codes the groups of a large block try to stretch or shrink their range. A little clipping makes all other
+/// steps finer. More tries gain under half a percent.
+const STRETCHES: [f32; 9] = [0.0, -0.9, -0.6, -0.3, 0.25, 0.5, 0.75, 1.0, -1.3];
+const MAX_GROUP: usize = 32;
+/// Sums are kept in this many parts, so that they become vector instructions.
+const LANES: usize = 8;
+
+impl Quantization {
+    /// Groups need scales of at least six bits for the fit below to be near the best.
+    pub(super) fn check_encodable(self) -> Result<()> {
+        use Quantization::*;
+        ensure!(
+            matches!(self, Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4_K | Q5_K | Q6_K),
+            Unsupported,
+            "{self} can be read, but not made; the choices are Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K"
+        );
+        Ok(())
+    }
+}
+
+/// Encodes whole blocks in GGML's layout.
+#[inline]
+pub fn encode(format: &Format, values: &[f32], bytes: &mut [u8]) -> Result<()> {
+    let mut fields = Fields::default();
+    for (values, bytes) in values.chunks_exact(format.block).zip(bytes.chunks_exact_mut(format.bytes)) {
+        ensure!(values.iter().all(|value| value.is_finite()), InvalidArgument, "only finite values can be quantized");
+        choose_scales(format, values, &mut fields);
+        let fits = [fields.scale, fields.offset].iter().all(|&bits| f16::from_bits(bits).is_finite());
+        ensure!(fits, InvalidArgument, "the values are too large for the f16 scales of {}", format.quantization);
+        for (group, values) in values.chunks_exact(format.group).enumerate() {
+            let grid = Grid::new(format, fields.affine(format, group));
+            let codes = &mut fields.integers[group * format.group..];
+            codes.iter_mut().zip(values).for_each(|(code, &value)| *code = (grid.level(value) + grid.zero) as u8);
+        }
+        fields.write(format, bytes);
+    }
+    Ok(())
+}
+
+/// The values that a group can take.
+#[derive(Clone, Copy)]
+struct Grid {
+    scale: f32,
+    offset: f32,
+    inverse: f32,
+    zero: f32,
+    lowest: f32,
+    highest: f32,
+}
+
+impl Grid {
+    #[inline]
+    fn new(format: &Format, (scale, offset): (f32, f32)) -> Grid {
+        let zero = if let Levels::Linear(zero) = format.levels { f32::from(zero) } else { 0.0 };
+        let highest = ((1 << format.code_bits) - 1) as f32 - zero;
+        // GGML's kernels negate a level of eight bits, which -128 would not survive.
+        let lowest = (-zero).max(-127.0);
+        Grid { scale, offset, inverse: if scale.is_normal() { scale.recip() } else { 0.0 }, zero, lowest, highest }
+    }
+
+    #[inline(always)]
+    fn level(&self, value: f32) -> f32 {
+        /// Adding it rounds to a whole number, without the call that `round` is on older processors.
+        const ROUNDER: f32 = (3 << 22) as f32;
+        ((value - self.offset) * self.inverse).clamp(self.lowest, self.highest) + ROUNDER - ROUNDER
+    }
+}
+
+#[inline]
+fn choose_scales(format: &Format, values: &[f32], fields: &mut Fields) {
+    let half = |value: f32| f16::from_f32(value).to_bits();
+    let Some(zero) = format.group_scale_zero else {
+        let Grid { scale, offset, .. } = spanning(format, values, 0.0);
+        (fields.scale, fields.offset) = (half(scale), half(offset));
+        return;
+    };
+    let (mut scales, mut minima) = ([0.0; MAX_GROUPS], [0.0; MAX_GROUPS]);
+    for (group, values) in values.chunks_exact(format.group).enumerate() {
+        (scales[group], minima[group]) = best_fit(format, values);
+    }
+    // A signed scale has one more step below zero than above, so the largest goes there.
+    let (furthest, steps) = if zero == 0 { (63.0, 0.0..=63.0) } else { (-128.0, -128.0..=127.0) };
+    let mut share = |numbers: [f32; MAX_GROUPS], first: usize, zero: u8| {
+        let unit = f16::from_f32(extreme(&numbers) / furthest);
+        for (integer, number) in fields.integers[first..].iter_mut().zip(numbers) {
+            let step = if unit == f16::ZERO { 0.0 } else { (number / unit.to_f32()).round() };
+            *integer = (step.clamp(*steps.start(), *steps.end()) + f32::from(zero)) as u8;
+        }
+        unit.to_bits()
+    };
+    (fields.scale, fields.offset) = (share(scales, SCALES, zero), share(minima, MINIMA, 0));
+}
+
+/// The one that is furthest from 0.
+#[inline]
+fn extreme(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |far: f32, &value| if value.abs() > far.abs() { value } else { far })
+}
+
+/// The grid whose ends lie `stretch` codes short of the values' extremes.
+#[inline]
+fn spanning(format: &Format, values: &[f32], stretch: f32) -> Grid {
+    let Grid { lowest, highest, .. } = Grid::new(format, (0.0, 0.0));
+    if format.offset_at.is_none() {
+        return Grid::new(format, (extreme(values) / (lowest - stretch), 0.0));
+    }
+    // The offsets of groups are stored without a sign, as never above 0.
+    let ceiling = if format.group_scale_zero.is_some() { 0.0 } else { f32::INFINITY };
+    let (least, greatest) = values.iter().fold((ceiling, f32::MIN), |(low, high), &x| (x.min(low), x.max(high)));
+    Grid::new(format, ((greatest - least) / (highest + stretch), least))
+}
+
+/// The scale, and minus the offset, with the least weighted squared error: each stretch gives levels, and least squares
+/// the best line through those. Large values count for more, since they matter more to a network's output.
+#[inline]
+fn best_fit(format: &Format, values: &[f32]) -> (f32, f32) {
+    let typical = (values.iter().map(|x| x * x).sum::<f32>() / values.len() as f32).sqrt();
+    let mut weights = [0.0; MAX_GROUP];
+    weights.iter_mut().zip(values).for_each(|(weight, value)| *weight = 1.0 + value.abs() / typical);
+    let plain = spanning(format, values, 0.0);
+    let mut best = (f64::NEG_INFINITY, plain.scale, plain.offset);
+    for stretch in STRETCHES {
+        let grid = spanning(format, values, stretch);
+        let mut parts = [[0.0; LANES]; 5];
+        for (values, weights) in values.as_chunks::<LANES>().0.iter().zip(weights.as_chunks::<LANES>().0) {
+            for lane in 0..LANES {
+                let (x, w, level) = (values[lane], weights[lane], grid.level(values[lane]));
+                for (part, term) in parts.iter_mut().zip([w, w * x, w * level, w * level * level, w * level * x]) {
+                    part[lane] += term;
+                }
+            }
+        }
+        let [w, x, l, ll, lx] = parts.map(|part| f64::from(part.iter().sum::<f32>()));
+        let free_offset = (ll * x - l * lx) / (w * ll - l * l);
+        let offset = if format.offset_at.is_some() && free_offset < 0.0 { free_offset } else { 0.0 };
+        let scale = (lx - offset * l) / ll;
+        // The error is a constant less this. It is NaN, and never the best, if all values or levels are alike.
+        let explained = scale * lx + offset * x;
+        if explained > best.0 && explained.is_finite() && (scale >= 0.0 || format.offset_at.is_none()) {
+            best = (explained, scale as f32, offset as f32);
+        }
+    }
+    (best.1, -best.2)
+}

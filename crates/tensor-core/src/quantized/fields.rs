@@ -1,0 +1,137 @@
+//! One block with its fields taken apart, which is how every format is decoded, encoded and repacked.
+//!
+//! All of it is inlined, so that a backend's copy is optimised even in a debug build, and for a constant format.
+
+#![allow(missing_docs, reason = "only `Quantization` is public; the rest is for the backends")]
+
+use half::f16;
+
+use super::format::{Format, Levels, MAX_GROUPS, MINIMA, Plane, SCALES, Scale};
+
+pub struct Fields {
+    /// The bits of the block's scale, and of the `f16` at [`Format::offset_at`].
+    pub scale: u16,
+    pub offset: u16,
+    /// The codes, and from [`SCALES`] and [`MINIMA`] those of the groups.
+    pub integers: [u8; MINIMA + MAX_GROUPS],
+}
+
+impl Default for Fields {
+    #[inline]
+    fn default() -> Fields {
+        Fields { scale: 0, offset: 0, integers: [0; MINIMA + MAX_GROUPS] }
+    }
+}
+
+impl Plane {
+    /// The first byte and the lowest bit of a run of its integers.
+    #[inline(always)]
+    fn place(&self, run: usize) -> (usize, usize) {
+        let layers = 8 / self.bits;
+        (self.at + run / layers * self.run, self.from_bit + run % layers * self.bits)
+    }
+
+    /// What keeps its bits, and what turns a signed byte into an unsigned one.
+    #[inline(always)]
+    fn mask_and_sign(&self) -> (u8, u8) {
+        (u8::MAX >> (8 - self.bits), if self.bits == 8 { 0x80 } else { 0 })
+    }
+
+    #[inline(always)]
+    fn read(&self, bytes: &[u8], integers: &mut [u8]) {
+        let ((mask, sign), integers) = (self.mask_and_sign(), &mut integers[self.first..][..self.count]);
+        if (self.run, self.bits) == (1, 1) {
+            // Eight at a time: the product repeats the byte, and the sum carries each kept bit to the top of its copy.
+            const ONES: u64 = u64::MAX / 0xff;
+            for (eight, &byte) in integers.as_chunks_mut::<8>().0.iter_mut().zip(&bytes[self.at..]) {
+                let spread = (((u64::from(byte) * ONES) & 0x8040_2010_0804_0201) + 0x7f * ONES) >> 7 & ONES;
+                *eight = (u64::from_le_bytes(*eight) | spread << self.lowest).to_le_bytes();
+            }
+            return;
+        }
+        for (run, integers) in integers.chunks_exact_mut(self.run).enumerate() {
+            let (at, bit) = self.place(run);
+            for (integer, byte) in integers.iter_mut().zip(&bytes[at..at + self.run]) {
+                *integer |= (((byte ^ sign) >> bit) & mask) << self.lowest;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, integers: &[u8], bytes: &mut [u8]) {
+        let (mask, sign) = self.mask_and_sign();
+        for (run, integers) in integers[self.first..][..self.count].chunks_exact(self.run).enumerate() {
+            let (at, bit) = self.place(run);
+            for (integer, byte) in integers.iter().zip(&mut bytes[at..at + self.run]) {
+                *byte |= (((integer >> self.lowest) & mask) << bit) ^ sign;
+            }
+        }
+    }
+}
+
+impl Fields {
+    /// Takes on the fields of a block in GGML's layout.
+    #[inline(always)]
+    pub fn read(&mut self, format: &Format, bytes: &[u8]) {
+        let half = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
+        self.scale = if let Scale::Half(at) = format.scale { half(at) } else { bytes[0].into() };
+        self.offset = format.offset_at.map_or(0, half);
+        self.integers[..format.block].fill(0);
+        self.integers[SCALES..].fill(0);
+        // Unrolled by hand, since only then is each plane a constant.
+        macro_rules! planes {
+            ($($position:literal)+) => {$(
+                if let Some(plane) = format.planes.get($position) {
+                    plane.read(bytes, &mut self.integers);
+                }
+            )+};
+        }
+        planes!(0 1 2 3 4 5 6 7);
+    }
+
+    /// The reverse of [`read`](Fields::read).
+    #[inline]
+    pub fn write(&self, format: &Format, bytes: &mut [u8]) {
+        bytes.fill(0);
+        match format.scale {
+            Scale::Half(at) => bytes[at..at + 2].copy_from_slice(&self.scale.to_le_bytes()),
+            Scale::Exponent => bytes[0] = self.scale as u8,
+        }
+        if let Some(at) = format.offset_at {
+            bytes[at..at + 2].copy_from_slice(&self.offset.to_le_bytes());
+        }
+        format.planes.iter().for_each(|plane| plane.write(&self.integers, bytes));
+    }
+
+    /// A group's scale and offset. The products are exact, so no order of them could give other bits.
+    #[inline(always)]
+    pub(super) fn affine(&self, format: &Format, group: usize) -> (f32, f32) {
+        let scale = match (format.scale, u32::from(self.scale)) {
+            (Scale::Half(_), _) => f16::from_bits(self.scale).to_f32(),
+            (Scale::Exponent, subnormal @ ..2) => f32::from_bits(1 << (21 + subnormal)),
+            (Scale::Exponent, exponent) => f32::from_bits((exponent - 1) << 23),
+        };
+        let offset = f16::from_bits(self.offset).to_f32();
+        let Some(zero) = format.group_scale_zero else { return (scale, offset) };
+        let [own_scale, minimum] = [SCALES, MINIMA].map(|first| f32::from(self.integers[first + group]));
+        (scale * (own_scale - f32::from(zero)), -(offset * minimum))
+    }
+
+    /// The block's elements.
+    #[inline(always)]
+    pub fn decode(&self, format: &Format, values: &mut [f32]) {
+        let groups =
+            values.chunks_exact_mut(format.group).zip(self.integers[..format.block].chunks_exact(format.group));
+        for (group, (values, codes)) in groups.enumerate() {
+            let (scale, offset) = self.affine(format, group);
+            for (value, &code) in values.iter_mut().zip(codes) {
+                let scaled = scale
+                    * match format.levels {
+                        Levels::Linear(zero) => f32::from(code) - f32::from(zero),
+                        Levels::Table(levels) => f32::from(levels[usize::from(code & 15)]),
+                    };
+                *value = if format.offset_at.is_some() { scaled + offset } else { scaled };
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! AVX-512: as AVX2, or with VNNI a lane's four products in one instruction.
+
+use std::arch::x86_64::*;
+
+use super::{Dots, ones, pairs_in_16_bits};
+use crate::simd::Simd;
+use crate::simd::avx512::{Avx512, F32x16};
+
+pub(crate) struct Avx512Dots<const VNNI: bool>;
+
+impl<const VNNI: bool> Dots for Avx512Dots<VNNI> {
+    type Floats = F32x16;
+    type Quads = __m512i;
+
+    const UNSIGNED: bool = VNNI;
+
+    #[inline(always)]
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")]
+        fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the processor has this instruction set; see the module `dots`.
+        if VNNI { unsafe { enter(kernel) } } else { Avx512::vectorize(kernel) }
+    }
+
+    intrinsics! {
+        fn load(bytes: &[u8]) -> __m512i { _mm512_loadu_si512(bytes[..64].as_ptr().cast()) }
+        fn widen(bytes: &[u8]) -> F32x16 {
+            F32x16(_mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes[..16].as_ptr().cast()))))
+        }
+        fn move_bits(quads: __m512i, from: usize, to: usize, count: usize) -> __m512i {
+            let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+            let moved = if from > to { _mm512_srl_epi16(quads, distance) } else { _mm512_sll_epi16(quads, distance) };
+            _mm512_and_si512(moved, _mm512_set1_epi8(ones(to, count) as i8))
+        }
+        fn or(first: __m512i, second: __m512i) -> __m512i { _mm512_or_si512(first, second) }
+        fn look_up(table: &[u8; 16], quads: __m512i) -> __m512i {
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), quads)
+        }
+        fn dot(weights: &[__m512i], inputs: &[i32], greatest: u8) -> F32x16 {
+            let zero = _mm512_setzero_si512();
+            let (mut total, mut pairs) = (zero, zero);
+            for quad in 0..weights.len() {
+                let (mut weight, mut input) = (weights[quad], _mm512_set1_epi32(inputs[quad]));
+                if VNNI {
+                    total = _mm512_dpbusd_epi32(total, weight, input);
+                    continue;
+                }
+                if greatest > 127 {
+                    // Two products of such weights would saturate, so their signs move to the inputs.
+                    let signed = _mm512_xor_si512(weight, _mm512_set1_epi8(i8::MIN));
+                    weight = _mm512_abs_epi8(signed);
+                    input = _mm512_mask_sub_epi8(input, _mm512_movepi8_mask(signed), zero, input);
+                }
+                pairs = _mm512_add_epi16(pairs, _mm512_maddubs_epi16(weight, input));
+                if (quad + 1) % pairs_in_16_bits(greatest).min(weights.len()) == 0 {
+                    total = _mm512_add_epi32(total, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+                    pairs = zero;
+                }
+            }
+            F32x16(_mm512_cvtepi32_ps(total))
+        }
+    }
+}
