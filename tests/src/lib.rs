@@ -12,6 +12,7 @@ pub use report::{Report, Verdict};
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/distributed.md")]
 #[doc = include_str!("../../docs/pytorch.md")]
+#[doc = include_str!("../../docs/quantization.md")]
 #[doc = include_str!("../../docs/tensors.md")]
 #[doc = include_str!("../../docs/training.md")]
 struct Manual;

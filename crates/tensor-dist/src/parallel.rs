@@ -1,6 +1,7 @@
 //! Keeping the ranks' copies of a model equal, by averaging their gradients.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use tensor_core::autograd::Backward;
 use tensor_core::internal::op;
@@ -39,14 +40,18 @@ impl DataParallel {
     /// from [`Init::empty`](tensor_nn::Init::empty), so only rank 0 has to read pretrained weights.
     ///
     /// If the ranks' models differ in a name, a shape, a dtype or in what is frozen, all get an error that says where.
+    /// Quantized parameters are not sent, so they must be the same on every rank.
     #[track_caller]
     pub fn new(model: &(impl Module + ?Sized), group: &Group) -> Result<DataParallel> {
         let (mut params, buffers) = (model.named_parameters(), model.named_buffers());
         op("DataParallel::new", (), || {
-            group.agree(describe(&params, &buffers))?;
+            let checksums = params.iter().map(|(_, param)| quantized_checksum(param)).collect::<Result<Vec<_>>>()?;
+            group.agree(describe(&params, &checksums, &buffers))?;
             if group.size() > 1 {
-                let values = send_params(group, &params)?.wait()?;
-                params.iter().zip(values).try_for_each(|((_, param), value)| param.set(&value))?;
+                let plain = params.iter().zip(&checksums).filter(|(_, checksum)| checksum.is_none());
+                let plain: Vec<_> = plain.map(|((name, param), _)| (name.clone(), param.share())).collect();
+                let values = send_params(group, &plain)?.wait()?;
+                plain.iter().zip(values).try_for_each(|((_, param), value)| param.set(&value))?;
                 store(&buffers, send_buffers(group, &buffers)?)?;
                 model.select_random_stream(group.rank() as u64);
             }
@@ -136,10 +141,11 @@ fn store(buffers: &[(String, Buffer)], broadcast: Broadcast<'_>) -> Result<()> {
     buffers.iter().zip(broadcast.wait()?).try_for_each(|((_, buffer), value)| buffer.set(&value))
 }
 
-fn describe(params: &[(String, Param)], buffers: &[(String, Buffer)]) -> String {
-    let params = params.iter().map(|(name, param)| {
+fn describe(params: &[(String, Param)], checksums: &[Option<u64>], buffers: &[(String, Buffer)]) -> String {
+    let params = params.iter().zip(checksums).map(|((name, param), checksum)| {
+        let contents = checksum.map_or(String::new(), |checksum| format!(", quantized with checksum {checksum:x}"));
         let kind = if param.is_frozen() { "frozen parameter" } else { "parameter" };
-        format!("\nhas the {kind} `{name}`: {}{}", param.dtype(), param.shape())
+        format!("\nhas the {kind} `{name}`: {}{}{contents}", param.dtype(), param.shape())
     });
     let buffers =
         buffers.iter().map(|(name, buffer)| format!("\nhas the buffer `{name}`: {}{}", buffer.dtype(), buffer.shape()));
@@ -150,4 +156,11 @@ impl fmt::Debug for DataParallel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "DataParallel({} parameters, {:?})", self.params.len(), self.group)
     }
+}
+
+/// Sending a quantized parameter would decode it for good, so the ranks compare this instead.
+fn quantized_checksum(param: &Param) -> Result<Option<u64>> {
+    let Some(value) = param.tensor().ok().filter(|value| value.quantization().is_some()) else { return Ok(None) };
+    let bytes = if value.is_contiguous() { value.to_quantized_bytes()? } else { value.to_bytes()?.into_owned() };
+    Ok(Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes)))
 }

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::panel::{QUADS, RUN};
-use crate::simd::{Isa, Simd, Vector, dispatch};
+use crate::simd::{Halves, Isa, MAX_LANES, Simd, Vector, dispatch, inlined};
 
 /// A run of inputs, as multiples of `scale` from -127 to 127.
 #[derive(Clone, Copy)]
@@ -25,33 +25,73 @@ unsafe impl Pod for Run {}
 
 /// Rounds some rows of `values`. `runs` gets the first run of each, then the second of each, and so on.
 pub(super) fn round(isa: Isa, values: &[f32], columns: usize, runs: &mut [Run]) {
-    let rows = values.len() / columns;
-    dispatch!(isa, S => {
-        for (row, values) in values.chunks_exact(columns).enumerate() {
-            for (position, values) in values.as_chunks::<RUN>().0.iter().enumerate() {
-                runs[position * rows + row] = round_run::<S>(values);
-            }
-        }
-    });
+    dispatch!(isa, S => round_rows::<<S as Simd>::F32>(values, columns, runs));
 }
 
-/// A NaN or an infinity makes the scale one too, and so every result that it is a part of.
 #[inline(always)]
-fn round_run<S: Simd>(values: &[f32; RUN]) -> Run {
+fn round_rows<V: Halves>(values: &[f32], columns: usize, runs: &mut [Run]) {
+    let rows = values.len() / columns;
+    for (row, values) in values.chunks_exact(columns).enumerate() {
+        for (batch, values) in values.as_chunks::<RUN>().0.chunks(V::LANES).enumerate() {
+            round_runs::<V>(values, &mut runs[batch * V::LANES * rows + row..], rows);
+        }
+    }
+}
+
+/// Rounds as many runs as there are lanes, or fewer, to every `step`th of `runs`. A NaN or an infinity spoils its run's
+/// scale, and so every result that it is a part of.
+#[inline(always)]
+fn round_runs<V: Halves>(values: &[[f32; RUN]], runs: &mut [Run], step: usize) {
     /// Adding it leaves the nearest whole number in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32;
-    // The bits of positive floats are in their order, with NaN on top.
-    let greatest = f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())));
-    let scale = greatest / 127.0 + f32::MIN_POSITIVE;
-    let (inverse, mut rounded) = (S::F32::splat(scale.recip()), [0.0; RUN]);
-    for (values, rounded) in values.chunks_exact(S::F32::LANES).zip(rounded.chunks_exact_mut(S::F32::LANES)) {
-        S::F32::load(values).mul_add(inverse, S::F32::splat(ROUNDER)).store(rounded);
+    let mut greatest = [V::zero(); MAX_LANES];
+    for (greatest, values) in greatest.iter_mut().zip(values) {
+        *greatest = V::load(values).abs();
+        for first in (V::LANES..RUN).step_by(V::LANES) {
+            *greatest = V::load(&values[first..]).abs().max(*greatest);
+        }
     }
-    let (mut bytes, mut sums) = ([0; RUN], [0i32; 2]);
-    for (position, rounded) in rounded.into_iter().enumerate() {
-        bytes[position] = rounded.to_bits() as i8;
-        sums[position / (RUN / 2)] += i32::from(bytes[position]);
+    let greatest = reduce_each(&mut greatest, inlined!(|a: V, b: V| a.max(b)));
+    let scales = greatest.mul_add(V::splat(1.0 / 127.0), V::splat(f32::MIN_POSITIVE));
+    let (inverses, rounder) = ((V::splat(1.0) / scales).to_array(), V::splat(ROUNDER));
+
+    let mut sums = [[V::zero(); MAX_LANES]; 2];
+    for (position, values) in values.iter().enumerate().take(V::LANES) {
+        let mut bytes = [V::zero(); RUN];
+        for first in (0..RUN).step_by(V::LANES) {
+            let shifted = V::load(&values[first..]).mul_add(V::splat(inverses[position]), rounder);
+            bytes[first / V::LANES] = shifted.bit_and(V::splat_bits(0xff));
+            let sum = &mut sums[first / (RUN / 2)][position];
+            *sum = *sum + (shifted - rounder);
+        }
+        // Neighbours share a lane, first in twos and then in fours.
+        for share in [2, 4] {
+            for pair in 0..RUN.div_ceil(share * V::LANES) {
+                let (even, odd) = bytes[2 * pair].unzip(bytes[2 * pair + 1]);
+                bytes[pair] = even.bit_or(odd.bits_shl(4 * share as u32));
+            }
+        }
+        let quads: &mut [f32; QUADS] = bytemuck::cast_mut(&mut runs[position * step].quads);
+        for first in (0..QUADS).step_by(V::LANES) {
+            bytes[first / V::LANES].store_partial(&mut quads[first..]);
+        }
     }
-    let half_sums = [sums[0] as f32 * scale, sums[1] as f32 * scale];
-    Run { quads: bytemuck::cast(bytes), scale, sum: (sums[0] + sums[1]) as f32 * scale, half_sums }
+    let first = (reduce_each(&mut sums[0], inlined!(|a: V, b: V| a + b)) * scales).to_array();
+    let second = (reduce_each(&mut sums[1], inlined!(|a: V, b: V| a + b)) * scales).to_array();
+    for (position, scale) in scales.to_array().into_iter().enumerate().take(values.len()) {
+        let (run, half_sums) = (&mut runs[position * step], [first[position], second[position]]);
+        (run.scale, run.sum, run.half_sums) = (scale, half_sums[0] + half_sums[1], half_sums);
+    }
+}
+
+/// Lane `i` combines the lanes of `vectors[i]`. Done together, that takes a third of the shuffles.
+#[inline(always)]
+fn reduce_each<V: Vector>(vectors: &mut [V; MAX_LANES], combine: impl Fn(V, V) -> V) -> V {
+    for round in 1..=V::LANES.ilog2() {
+        for pair in 0..V::LANES >> round {
+            let (even, odd) = vectors[2 * pair].unzip(vectors[2 * pair + 1]);
+            vectors[pair] = combine(even, odd);
+        }
+    }
+    vectors[0]
 }

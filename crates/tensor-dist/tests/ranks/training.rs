@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensor_core::{DType, Device, Gradients, Result, Rng, Tensor, autocast, autograd};
+use tensor_core::{DType, Device, Gradients, Quantization, Result, Rng, Tensor, autocast, autograd};
 use tensor_dist::{DataParallel, Group, ReduceOp};
 use tensor_nn::data::{Loader, TensorDataset};
 use tensor_nn::optim::{AdamW, LossScaler, Optimizer, clip_grad_norm};
@@ -18,6 +18,7 @@ crate::cases![
     buffers_stay_equal_and_dropout_differs,
     all_resume_from_the_state_of_rank_0,
     only_rank_0_needs_weights,
+    quantized_weights_stay_quantized,
     every_use_of_a_parameter_counts,
     checkpointing_and_autocast_change_no_mean,
     an_overflow_on_one_rank_skips_the_step_on_all,
@@ -213,5 +214,17 @@ fn an_overflow_on_one_rank_skips_the_step_on_all(group: &Group, device: &Device)
         let stepped = scaler.step(&mut optimizer, &parallel.average(scaler.backward(&loss)?)?)?;
         assert_eq!((stepped.item::<bool>()?, scaler.scale().item::<f32>()?), (steps, 512.0));
     }
+    assert_identical_on_all_ranks(&model, group)
+}
+
+fn quantized_weights_stay_quantized(group: &Group, device: &Device) -> Result<()> {
+    let model = network(0, device)?;
+    model.quantize(Quantization::Q4_0)?;
+    model.parameters()[0].update(|weight| weight.add_(group.rank()))?;
+    let parallel = DataParallel::new(&model, group)?;
+    for batch in shard(2, group, device)? {
+        AdamW::new(model.parameters()).step(&parallel.backward(&loss_on(&model, batch)?)?)?;
+    }
+    assert_eq!(model.state_dict().iter().filter(|(_, tensor)| tensor.quantization().is_some()).count(), 2);
     assert_identical_on_all_ranks(&model, group)
 }
