@@ -61,7 +61,7 @@ fn list(file: &Path) -> Result<()> {
 }
 
 fn may_be_table(name: &str, dtype: DType, dims: &[usize]) -> bool {
-    name.is_empty() && dtype == DType::F64 && matches!(dims, [_, 1..])
+    name.is_empty() && dtype == DType::F64 && dims.len() == 2 && dims[1] > 0
 }
 
 /// A spreadsheet's empty rows load as NaN, which then spreads through every sum.

@@ -158,16 +158,19 @@ impl<'a> Survey<'a> {
     /// that is fuller, or set apart.
     fn top(&self) -> usize {
         let filled = |row: usize| self.rows[row].row.filled;
-        let is_title_of = |title: usize, header: usize| {
-            let starts_with_text = self.kinds[title][0] == Kind::Text;
-            self.count(title, Kind::Number) == 0
-                || (starts_with_text && (filled(title) < filled(header) || self.numeric[0] == 0))
+        let has_headings = |row: usize| !self.numeric.is_empty() && self.count(row, Kind::Text) == self.numeric.len();
+        // A setting such as `Rate,1000` looks like data, so there must be a gap below it and no header above it.
+        let is_setting = |row: usize, header: usize| {
+            self.kinds[row][0] == Kind::Text
+                && (filled(row) < filled(header) || self.numeric[0] == 0)
+                && (row < self.first_full || self.rows[header].follows_gap)
+                && !(0..row).any(|above| has_headings(above) && filled(above) >= filled(header))
         };
         let is_header = |&row: &usize| {
-            let is_set_apart =
-                self.rows[row].follows_gap || (self.first_full..row).all(|above| filled(above) < filled(row));
-            let has_headings = !self.numeric.is_empty() && self.count(row, Kind::Text) == self.numeric.len();
-            has_headings && is_set_apart && (0..row).all(|title| is_title_of(title, row))
+            let is_fuller = (self.first_full..row).all(|above| filled(above) < filled(row));
+            has_headings(row)
+                && (is_fuller || self.rows[row].follows_gap)
+                && (0..row).all(|above| self.count(above, Kind::Number) == 0 || is_setting(above, row))
         };
         (self.first_full..self.rows.len().min(LONGEST_PREAMBLE)).rfind(is_header).unwrap_or_else(|| {
             // A header with few headings is above the first full row.
