@@ -22,6 +22,8 @@ pub(crate) struct Cpu {
     pub fused: bool,
     /// Whether a product with quantized weights may round its other operand to 8 bits.
     pub rounds_activations: bool,
+    /// If false, every convolution is a direct sum.
+    pub winograd: bool,
 }
 
 impl Backend for Cpu {

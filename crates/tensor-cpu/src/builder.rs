@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock};
 
-use tensor_core::backend::{bail, ensure};
+use tensor_core::backend::{bail, ensure, switch};
 use tensor_core::{Device, Result};
 
 use crate::Cpu;
@@ -16,9 +16,9 @@ const MOST_THREADS: usize = 1024;
 /// The CPU: the same device on every call.
 ///
 /// It uses all cores and the widest vectors that the processor has, unless the environment says otherwise at the
-/// first call. `TENSOR_THREADS` sets the number of threads, and `TENSOR_ISA` caps the instruction set, as
-/// [`Builder::with_threads`] and [`Builder::with_isa`] do. A value that they would refuse is reported on stderr, and
-/// the default stands.
+/// first call. `TENSOR_THREADS` sets the number of threads, `TENSOR_ISA` caps the instruction set, and
+/// `TENSOR_WINOGRAD=0` turns Winograd's method off, as [`Builder::with_threads`], [`Builder::with_isa`] and
+/// [`Builder::with_winograd`] do. A value that they would refuse is reported on stderr, and the default stands.
 ///
 /// ```
 /// assert_eq!(tensor_cpu::device(), tensor_cpu::device());
@@ -30,14 +30,15 @@ pub fn device() -> Device {
             setting.inspect_err(|error| eprintln!("warning: {error}; using the default")).ok()?
         }
         let threads = or_default(from_environment("TENSOR_THREADS", parse_threads));
-        Device::new(Builder::new().backend(threads, or_default(from_environment("TENSOR_ISA", parse_isa))))
+        let builder = Builder { winograd: or_default(switch("TENSOR_WINOGRAD")), ..Builder::new() };
+        Device::new(builder.backend(threads, or_default(from_environment("TENSOR_ISA", parse_isa))))
     });
     DEFAULT.clone()
 }
 
 /// Makes a separate CPU device, with its own threads, buffer pool and counters.
 ///
-/// The thread count and the instruction set default to those of [`device`].
+/// The thread count, the instruction set and the use of Winograd's method default to those of [`device`].
 ///
 /// ```
 /// let device = tensor_cpu::Builder::new().with_threads(1).with_memory_limit(1 << 30).build()?;
@@ -52,6 +53,7 @@ pub struct Builder {
     isa: Option<String>,
     pool_capacity: Option<usize>,
     memory_limit: Option<usize>,
+    winograd: Option<bool>,
     composed: bool,
     rounds_activations: Option<bool>,
 }
@@ -70,6 +72,13 @@ impl Builder {
     /// Uses no instruction set wider than this one of `scalar`, `neon`, `avx2` and `avx512`.
     pub fn with_isa(self, name: &str) -> Builder {
         Builder { isa: Some(name.into()), ..self }
+    }
+
+    /// Whether large 3x3 convolutions may use Winograd's method, as they do by default. It is two to three times as fast
+    /// as direct sums, and rounds differently. Even when it is on, it is not used for masks, counts and masked kernels,
+    /// nor beside an outlier or a window of zeros.
+    pub fn with_winograd(self, allowed: bool) -> Builder {
+        Builder { winograd: Some(allowed), ..self }
     }
 
     /// The most bytes that the pool keeps for reuse. Without this, the pool and the tensors together take at most one
@@ -108,7 +117,8 @@ impl Builder {
             Some(name) => Some(parse_isa(name)?),
             None => from_environment("TENSOR_ISA", parse_isa)?,
         };
-        Ok(Device::new(self.backend(threads, isa)))
+        let winograd = if self.winograd.is_some() { self.winograd } else { switch("TENSOR_WINOGRAD")? };
+        Ok(Device::new(Builder { winograd, ..self.clone() }.backend(threads, isa)))
     }
 
     pub(crate) fn backend(&self, threads: Option<usize>, isa: Option<Isa>) -> Cpu {
@@ -122,6 +132,7 @@ impl Builder {
             isa: isa.unwrap_or_else(Isa::best),
             rounds_activations: self.rounds_activations.unwrap_or(true),
             fused: !self.composed,
+            winograd: self.winograd.unwrap_or(true),
         }
     }
 }

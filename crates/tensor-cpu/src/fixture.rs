@@ -19,6 +19,7 @@ pub(crate) fn backends() -> Vec<[Cpu; 2]> {
         pool: Arc::new(Pool::new(usize::MAX, usize::MAX)),
         isa,
         fused: true,
+        winograd: true,
     };
     Isa::available().into_iter().map(|isa| [backend(isa, 1), backend(isa, 3)]).collect()
 }

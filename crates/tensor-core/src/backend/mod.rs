@@ -40,7 +40,7 @@ pub use philox::{Distribution, Draw, philox};
 pub use primitives::{Combine, Elementwise, Generate, Indexing, OutOfRange, Product, Products, ReduceOp, Reductions};
 pub use program::{BinaryOp, Class, Instruction, Program, Register, UnaryOp};
 pub use quantized::QuantizedKernels;
-pub use view::{View, ViewMut};
+pub use view::{View, ViewMut, check_one_shape};
 
 pub use crate::call::Site;
 pub use crate::error::{bail, ensure};

@@ -4,7 +4,8 @@ use super::{Distribution, Draw, Program, View, ViewMut};
 use crate::Result;
 
 pub trait Elementwise {
-    /// Runs `program` at every position. All views have one shape, and any dtypes. There may be no inputs.
+    /// Runs `program` at every position. The views have any dtypes, and there may be no inputs. That they have one
+    /// shape is for [`check_one_shape`](super::check_one_shape) to say, before anything is touched.
     ///
     /// A program within the limits of a fused region must not fail for lack of memory: core overwrites spent inputs
     /// with it, and updates several tensors as one whole.

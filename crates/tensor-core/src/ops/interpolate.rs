@@ -81,6 +81,9 @@ fn changes(input: &Tensor, dims: [usize; 5]) -> impl Iterator<Item = (usize, usi
 }
 
 fn nearest(input: &Tensor, dims: [usize; 5], centred: bool) -> Result<Tensor> {
+    if input.numel() == 0 {
+        return input.reshaped(&dims);
+    }
     // Whole factors are one copy of a broadcast view, and their gradient is one sum.
     if changes(input, dims).all(|(_, old, new)| new.is_multiple_of(old)) {
         let ([n, c, ..], [d, h, w]) = (dims, extent(input));
@@ -123,6 +126,9 @@ impl Filter {
 
 fn filtered(input: &Tensor, dims: [usize; 5], filter: Filter, align_corners: bool) -> Result<Tensor> {
     input.check_float()?;
+    if input.numel() == 0 {
+        return input.reshaped(&dims);
+    }
     let mut result = input.widened()?;
     for (dim, old, new) in changes(input, dims) {
         let position = |i: usize| {

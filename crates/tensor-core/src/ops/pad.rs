@@ -3,7 +3,7 @@
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::pointwise::pointwise;
-use crate::shape::PerDim;
+use crate::shape::{PerDim, check_sizes};
 use crate::slicing::Region;
 use crate::value::Fresh;
 use crate::{DType, Ints, Scalar, Slice, Tensor};
@@ -82,6 +82,13 @@ impl Tensor {
         };
         ensure!(before.max(after) <= widest.max(0), Shape, "{mode:?} pads a size of {size} by at most {widest}");
         let (start, end) = (before.saturating_neg(), size.saturating_add(after));
+        if self.numel() == 0 {
+            // The dimension may be vast, and no index along it is needed.
+            let mut dims = PerDim::from_slice(self.dims());
+            dims[dim] = end.abs_diff(start) as usize;
+            check_sizes(&dims)?;
+            return self.reshaped(&dims);
+        }
         let (positions, last) = (Tensor::arange(start, end, 1, DType::I64, self.device())?, Scalar::from(size - 1));
         let index = pointwise([&positions], DType::I64, |[i]| match mode {
             PadMode::Reflect => i.constant(last) - (i.abs() - last).abs(),

@@ -103,7 +103,8 @@ impl Call<'_> {
 
     fn singles(&self, operands: [&[f32]; 2], bias: Option<&[f32]>, result: &mut [f32]) -> Result<()> {
         let (cpu, geometry) = (self.cpu, &self.geometry);
-        let done = winograd::suits(geometry)
+        let done = cpu.winograd
+            && winograd::suits(geometry)
             && match self.pass {
                 Pass::Forward => winograd::forward(cpu, geometry, operands, bias, result)?,
                 Pass::BackwardInput => winograd::backward_input(cpu, geometry, operands, result)?,

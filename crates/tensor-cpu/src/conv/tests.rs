@@ -199,11 +199,12 @@ fn winograd_is_right_for_any_padding_and_either_shared_operand() {
         assert!(winograd::suits(geometry));
         case.check(&backends, F32, dice, |_| {});
         // Had it given up, the results above would have been the direct method's.
-        let [mut x, mut w, mut y] = [case.input, case.weight, case.output].map(|dims| vec![0.5; dims.iter().product()]);
+        let [x, w, y] = [case.input, case.weight, case.output]
+            .map(|dims| (0..dims.iter().product()).map(|_| dice.value() as f32).collect::<Vec<_>>());
         for [cpu, _] in &backends {
-            assert!(winograd::forward(cpu, geometry, [&x, &w], None, &mut y).unwrap());
-            assert!(winograd::backward_weight(cpu, geometry, [&x, &vec![0.5; y.len()]], &mut w).unwrap());
-            assert!(winograd::backward_input(cpu, geometry, [&vec![1e-6; y.len()], &w], &mut x).unwrap());
+            assert!(winograd::forward(cpu, geometry, [&x, &w], None, &mut y.clone()).unwrap());
+            assert!(winograd::backward_weight(cpu, geometry, [&x, &y], &mut w.clone()).unwrap());
+            assert!(winograd::backward_input(cpu, geometry, [&y, &w], &mut x.clone()).unwrap());
         }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) use operand::Operand;
 pub(crate) use plan::Plan;
 use smallvec::SmallVec;
 use tensor_core::Result;
-use tensor_core::backend::{Class, Elementwise, Layout, PerDim, Program, View, ViewMut, ensure};
+use tensor_core::backend::{Class, Elementwise, Layout, PerDim, Program, View, ViewMut, check_one_shape, ensure};
 
 use crate::Cpu;
 use crate::copy::copy;
@@ -47,6 +47,7 @@ pub(crate) fn tiles(positions: Range<usize>) -> impl Iterator<Item = Range<usize
 
 impl Elementwise for Cpu {
     fn map(&self, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        check_one_shape(inputs, outputs)?;
         direct::try_run(program, inputs, outputs).map_or_else(|| interpret(self, program, inputs, outputs), Ok)
     }
 }

@@ -1,7 +1,7 @@
 //! Elementwise programs: a direct kernel for a single op on dense floats, and the interpreter for all else.
 
 use bytemuck::{Pod, Zeroable};
-use tensor_core::backend::{Class, Elementwise, Instruction, Program, Register, View, ViewMut};
+use tensor_core::backend::{Class, Elementwise, Instruction, Program, Register, View, ViewMut, check_one_shape};
 use tensor_core::{DType, Result};
 
 use super::encoding::Encoding;
@@ -63,6 +63,7 @@ pub(super) fn threads_with(bytes_per_thread: usize) -> usize {
 
 impl Elementwise for Cuda {
     fn map(&self, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        check_one_shape(inputs, outputs)?;
         let views = inputs.iter().copied().chain(outputs.iter().map(ViewMut::as_view));
         let arrays: PerOperand<Array> = views.map(Array::from).collect();
         self.map_arrays(program, &arrays.iter().collect::<PerOperand<_>>())

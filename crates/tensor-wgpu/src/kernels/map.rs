@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 use tensor_core::Result;
-use tensor_core::backend::{Class, Elementwise, Layout, PerDim, Program, View, ViewMut};
+use tensor_core::backend::{Class, Elementwise, Layout, PerDim, Program, View, ViewMut, check_one_shape};
 
 use super::as_bits;
 use crate::Wgpu;
@@ -17,6 +17,7 @@ const SIDE: usize = 32;
 
 impl Elementwise for Wgpu {
     fn map(&self, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        check_one_shape(inputs, outputs)?;
         let views: SmallVec<[_; 8]> = inputs.iter().copied().chain(outputs.iter().map(ViewMut::as_view)).collect();
         self.map_views(program, &views, inputs.len())
     }

@@ -3,7 +3,7 @@
 use crate::Tensor;
 use crate::backend::Window;
 use crate::error::{Result, ensure};
-use crate::ops::window::{checked_size, factors_along, table, table_along};
+use crate::ops::window::{checked_size, factors_along, resized, table, table_along};
 
 #[derive(Clone, Copy)]
 pub(super) enum Windows {
@@ -85,6 +85,9 @@ impl Windows {
     }
 
     pub fn max(self, input: &Tensor, sizes: [usize; 3]) -> Result<Tensor> {
+        if input.numel() == 0 {
+            return without_samples(input, sizes);
+        }
         let mut result = input.unchanged();
         for row in self.rows(input, sizes) {
             result = row.gathered(&result, false)?.max_dim(row.dim + 1)?.0;
@@ -98,6 +101,9 @@ impl Windows {
     }
 
     pub fn mean(self, input: &Tensor, sizes: [usize; 3], count_padding: bool) -> Result<Tensor> {
+        if input.numel() == 0 {
+            return without_samples(input, sizes);
+        }
         let mut result = input.widened()?;
         for row in self.rows(input, sizes) {
             let divisors = factors_along(&result, row.dim, row.outputs, |output| {
@@ -108,4 +114,9 @@ impl Windows {
         }
         result.cast(input.dtype())
     }
+}
+
+/// The result for an empty batch. Its other sizes may be vast, so no window is looked at.
+fn without_samples(input: &Tensor, sizes: [usize; 3]) -> Result<Tensor> {
+    input.reshaped(&resized(input, input.dims()[1], sizes)?)
 }

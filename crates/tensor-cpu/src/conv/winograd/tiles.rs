@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use tensor_core::Result;
 
-use super::transform::{Map, OUTPUT_SIDE, POINTS, SIDE, Squares, transform};
+use super::doubt::{Verdict, is_doubtful, judge};
+use super::transform::{Inverse, Map, OUTPUT_SIDE, POINTS, SIDE, Squares, from_points, to_points};
 use crate::Cpu;
 use crate::gemm::{Matrix, MatrixMut, Tile, convert, copied, even_step, padded, piece, pieces};
 use crate::threads::Disjoint;
@@ -28,6 +29,20 @@ impl Block {
     pub fn tiles(&self) -> usize {
         self.0.iter().map(Range::len).product()
     }
+
+    /// The first output of a tile, which is counted within one image.
+    fn corner(&self, tile: usize) -> [usize; 2] {
+        let [_, rows, columns] = &self.0;
+        [rows.start + tile / columns.len(), columns.start + tile % columns.len()].map(|at| at * OUTPUT_SIDE)
+    }
+}
+
+/// Some channels of a tile, which must be summed directly.
+pub(super) struct DoubtfulTile {
+    pub image: usize,
+    /// The row and column of its first output.
+    pub corner: [usize; 2],
+    pub channels: Range<usize>,
 }
 
 pub(super) struct Tiling {
@@ -145,8 +160,9 @@ impl<'a> Stage<'a> {
                 if inside(down) && inside(across) {
                     count += (column + 1..columns.end).take_while(|&next| inside(offsets(1, next, self.width))).count();
                 }
-                let squares =
+                let mut squares =
                     Squares::new(self.side, OUTPUT_SIDE * self.width, |y, x| (down[y] + across[x]).min(outside));
+                squares.used = [down, across].map(|line| line[..self.side].iter().filter(|&&at| at != outside).count());
                 visit((row - rows.start) * columns.len() + column - columns.start, &squares, count);
                 column += count;
             }
@@ -155,7 +171,7 @@ impl<'a> Stage<'a> {
 }
 
 impl Planes {
-    fn plane(&self) -> usize {
+    pub fn plane(&self) -> usize {
         self.size[0] * self.size[1]
     }
 
@@ -183,13 +199,14 @@ impl Planes {
             }
             stage.for_each_series(|tile, from, count| {
                 let target = &mut target[(index * per_image + tile) * spectrum.row_stride..];
-                transform(cpu.isa, map, (&pixels, from), (target, &to), [count, width], None);
+                to_points(cpu.isa, map, (&pixels, from), (target, &to), [count, width]);
             });
         }
         Ok(())
     }
 
-    /// Takes some channels of a block from the points to `tensor`. False if a result is not finite.
+    /// Takes some channels of a block from the points to `tensor`, and lists what is in doubt. `None` if a result
+    /// is not finite.
     ///
     /// # Safety
     ///
@@ -201,15 +218,28 @@ impl Planes {
         bias: Option<&[f32]>,
         (block, channels): (&Block, Range<usize>),
         tensor: &Disjoint<'_, f32>,
-    ) -> Result<bool> {
+    ) -> Result<Option<Vec<DoubtfulTile>>> {
         let width = whole_vectors(cpu, channels.len());
         let (stage, from) = (Stage::new(self, block, OUTPUT_SIDE, width), spectrum.squares());
         let (mut pixels, mut finite) = (cpu.scratch::<f32>(stage.outside() + width)?, true);
         let (per_image, bias) = (block.tiles() / block.0[0].len(), bias.map(|bias| &bias[channels.clone()]));
+        let (mut doubts, mut doubtful) = (cpu.scratch::<u32>(block.0[2].len() * width)?, Vec::new());
         for (index, image) in block.0[0].clone().enumerate() {
             stage.for_each_series(|tile, to, count| {
                 let source = &source[(index * per_image + tile) * spectrum.row_stride..];
-                finite &= transform(cpu.isa, Map::ToOutput, (source, &from), (&mut pixels, to), [count, width], bias);
+                let (source, target) = ((source, &from), (&mut *pixels, to));
+                finite &= from_points(cpu.isa, Inverse::ToOutput, source, target, [count, width], bias, &mut doubts);
+                for (tile, doubts) in (tile..tile + count).zip(doubts.chunks(width)) {
+                    let mut list =
+                        |channels| doubtful.push(DoubtfulTile { image, corner: block.corner(tile), channels });
+                    match judge(&doubts[..channels.len()], to.used[0] * to.used[1]) {
+                        Verdict::Sound => {}
+                        Verdict::SomeDoubtful => (channels.clone().zip(doubts))
+                            .filter(|&(_, &doubt)| is_doubtful(doubt))
+                            .for_each(|(channel, _)| list(channel..channel + 1)),
+                        Verdict::AllDoubtful => list(channels.clone()),
+                    }
+                }
             });
             for (start, place) in stage.stretches() {
                 let offset = (image * self.channels + channels.start) * self.plane() + start;
@@ -219,6 +249,6 @@ impl Planes {
                 convert(cpu.isa, Matrix::row_major(&pixels[place.start * width..], shape, width), target);
             }
         }
-        Ok(finite)
+        Ok(finite.then_some(doubtful))
     }
 }

@@ -5,7 +5,8 @@
 
 #![allow(unsafe_code)]
 
-use crate::simd::{Isa, Mask, Simd, Vector, dispatch};
+use super::doubt::{Scrutiny, TELLING_POINTS, VANISHING_OUTPUT, VANISHING_TAP};
+use crate::simd::{Isa, Simd, Vector, dispatch};
 
 const A: f64 = 0.625;
 const B: f64 = 1.5;
@@ -30,6 +31,10 @@ pub(super) enum Map {
     FromFilter,
     /// The gradients of 4x4 outputs to the points.
     FromOutput,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Inverse {
     ToOutput,
     ToFilter,
 }
@@ -40,12 +45,14 @@ pub(super) struct Squares {
     offsets: [usize; POINTS],
     last: usize,
     step: usize,
+    /// The rows and columns of a square that are results, where it hangs over an image's edge.
+    pub used: [usize; 2],
 }
 
 impl Squares {
     #[inline]
     pub fn new(side: usize, step: usize, offset: impl Fn(usize, usize) -> usize) -> Squares {
-        let mut squares = Squares { offsets: [0; POINTS], last: 0, step };
+        let mut squares = Squares { offsets: [0; POINTS], last: 0, step, used: [side; 2] };
         for row in 0..side {
             for column in 0..side {
                 squares.offsets[row * side + column] = offset(row, column);
@@ -61,25 +68,37 @@ impl Squares {
     }
 }
 
-/// Maps `count` squares of `width` channels, a whole number of vectors. The maps from the points add a `bias` for each
-/// channel, if given, and return false if a result is not finite.
-pub(super) fn transform(
+/// Maps `count` squares of `width` channels, a whole number of vectors.
+pub(super) fn to_points(
     isa: Isa,
     map: Map,
-    (source, from): (&[f32], &Squares),
-    (target, to): (&mut [f32], &Squares),
-    [count, width]: [usize; 2],
-    bias: Option<&[f32]>,
-) -> bool {
-    let extent = |squares: &Squares| squares.last + (count - 1) * squares.step + width;
-    let (source, target) = (source[..extent(from)].as_ptr(), target[..extent(to)].as_mut_ptr());
-    let job = Job { source, from, target, to, count, width, bias };
+    source: (&[f32], &Squares),
+    target: (&mut [f32], &Squares),
+    size: [usize; 2],
+) {
+    let job = Job::new(source, target, size);
     dispatch!(isa, S => match map {
-        Map::FromInput => job.run::<S, Interpolate, 6, 6>(),
-        Map::FromFilter => job.run::<S, Evaluate, 3, 6>(),
-        Map::FromOutput => job.run::<S, Evaluate, 4, 6>(),
-        Map::ToOutput => job.run::<S, Combine, 6, 4>(),
-        Map::ToFilter => job.run::<S, Combine, 6, 3>(),
+        Map::FromInput => job.to_points::<S, Interpolate, 6>(),
+        Map::FromFilter => job.to_points::<S, Evaluate, 3>(),
+        Map::FromOutput => job.to_points::<S, Evaluate, 4>(),
+    })
+}
+
+/// As [`to_points`], the other way. It adds a `bias` for each channel, if given, and writes the doubt of each square and
+/// channel to `doubts`. False if a result is not finite.
+pub(super) fn from_points(
+    isa: Isa,
+    map: Inverse,
+    source: (&[f32], &Squares),
+    target: (&mut [f32], &Squares),
+    size: [usize; 2],
+    bias: Option<&[f32]>,
+    doubts: &mut [u32],
+) -> bool {
+    let (job, doubts) = (Job::new(source, target, size), bytemuck::cast_slice_mut(doubts));
+    dispatch!(isa, S => match map {
+        Inverse::ToOutput => job.to_results::<S, 4>(bias, doubts, VANISHING_OUTPUT),
+        Inverse::ToFilter => job.to_results::<S, 3>(bias, doubts, VANISHING_TAP),
     })
 }
 
@@ -91,54 +110,132 @@ struct Job<'a> {
     to: &'a Squares,
     count: usize,
     width: usize,
-    bias: Option<&'a [f32]>,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn new(
+        (source, from): (&'a [f32], &'a Squares),
+        (target, to): (&'a mut [f32], &'a Squares),
+        [count, width]: [usize; 2],
+    ) -> Self {
+        let extent = |squares: &Squares| squares.last + (count - 1) * squares.step + width;
+        Job {
+            source: source[..extent(from)].as_ptr(),
+            from,
+            target: target[..extent(to)].as_mut_ptr(),
+            to,
+            count,
+            width,
+        }
+    }
+
+    /// One column of a square.
+    ///
+    /// # Safety
+    ///
+    /// `source` must be that of a whole vector of channels of one of the squares.
+    #[inline(always)]
+    unsafe fn column<V: Vector<Scalar = f32>, const FROM: usize>(
+        &self,
+        source: *const f32,
+        column: usize,
+    ) -> [V; FROM] {
+        let mut line = [V::zero(); FROM];
+        for (row, value) in line.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *value = unsafe { Vector::read(source.add(self.from.offsets[row * FROM + column])) };
+        }
+        line
+    }
+
     /// Applies a map of one dimension to the columns, and then to the rows.
     #[inline(always)]
-    fn run<S: Simd, M: LineMap<FROM, TO>, const FROM: usize, const TO: usize>(&self) -> bool {
-        let (&Job { source, from, target, to, count, width, bias }, zero) = (self, S::F32::zero());
+    fn to_points<S: Simd, M: LineMap<FROM, SIDE>, const FROM: usize>(&self) {
+        let &Job { source, from, target, to, count, width } = self;
         assert!(width.is_multiple_of(S::F32::LANES));
-        let mut check = zero;
         for square in 0..count {
             for channel in (0..width).step_by(S::F32::LANES) {
                 let source = source.wrapping_add(square * from.step + channel);
                 let target = target.wrapping_add(square * to.step + channel);
-                let mut halfway = [[zero; TO]; FROM];
+                let mut halfway = [[S::F32::zero(); SIDE]; FROM];
                 for (column, mapped) in halfway.iter_mut().enumerate() {
-                    let mut line = [zero; FROM];
-                    for (row, value) in line.iter_mut().enumerate() {
-                        // SAFETY: a vector of channels of one of the squares.
-                        *value = unsafe { Vector::read(source.add(from.offsets[row * FROM + column])) };
-                    }
-                    *mapped = M::apply(line);
+                    // SAFETY: a vector of channels of one of the squares.
+                    *mapped = M::apply(unsafe { self.column(source, column) });
                 }
-                let addend = match bias {
-                    Some(bias) if TO < SIDE => Vector::load_partial(&bias[channel.min(bias.len())..]),
-                    _ => zero,
-                };
-                for row in 0..TO {
-                    let (mut line, mut total) = ([zero; FROM], zero);
-                    for (value, mapped) in line.iter_mut().zip(&halfway) {
-                        *value = mapped[row];
-                    }
-                    for (column, mut value) in M::apply(line).into_iter().enumerate() {
-                        if TO < SIDE {
-                            total = if column == 0 { value } else { total + value };
-                            value = value + addend;
-                        }
+                for row in 0..SIDE {
+                    for (column, value) in M::apply(row_of(&halfway, row)).into_iter().enumerate() {
                         // SAFETY: as above.
-                        unsafe { value.write(target.add(to.offsets[row * TO + column])) };
-                    }
-                    if TO < SIDE {
-                        check = total.mul_add(zero, check);
+                        unsafe { value.write(target.add(to.offsets[row * SIDE + column])) };
                     }
                 }
             }
         }
-        !check.is_nan().any()
     }
+
+    #[inline(always)]
+    fn to_results<S: Simd, const TO: usize>(&self, bias: Option<&[f32]>, doubts: &mut [f32], vanishing: f64) -> bool {
+        let (&Job { source, from, target, to, count, width }, zero) = (self, S::F32::zero());
+        assert!(width.is_multiple_of(S::F32::LANES));
+        let mut finite = true;
+        for square in 0..count {
+            for channel in (0..width).step_by(S::F32::LANES) {
+                let source = source.wrapping_add(square * from.step + channel);
+                let target = target.wrapping_add(square * to.step + channel);
+                let mut halfway = [[zero; TO]; SIDE];
+                for (column, mapped) in halfway.iter_mut().enumerate() {
+                    // SAFETY: a vector of channels of one of the squares.
+                    *mapped = Combine::apply(unsafe { self.column(source, column) });
+                }
+                let addend = match bias {
+                    Some(bias) => Vector::load_partial(&bias[channel.min(bias.len())..]),
+                    None => zero,
+                };
+                let (mut sizes, mut magnitude) = ([[zero; TO]; TO], zero);
+                for point in TELLING_POINTS {
+                    // SAFETY: as above.
+                    magnitude = magnitude + unsafe { S::F32::read(source.add(from.offsets[point])) }.abs();
+                }
+                for (row, sizes) in sizes.iter_mut().enumerate() {
+                    let (results, mut total): ([S::F32; TO], _) = (Combine::apply(row_of(&halfway, row)), zero);
+                    for (column, value) in results.into_iter().enumerate() {
+                        sizes[column] = value.abs();
+                        total = if column == 0 { sizes[column] } else { total + sizes[column] };
+                        // SAFETY: as above.
+                        unsafe { (value + addend).write(target.add(to.offsets[row * TO + column])) };
+                    }
+                    magnitude = magnitude + total;
+                }
+                let mut scrutiny = Scrutiny::new(magnitude);
+                // Most squares are whole, and their loop unrolls.
+                if to.used == [TO; 2] {
+                    for &size in sizes.as_flattened() {
+                        scrutiny.see(size);
+                    }
+                } else {
+                    for sizes in &sizes[..to.used[0]] {
+                        for &size in &sizes[..to.used[1]] {
+                            scrutiny.see(size);
+                        }
+                    }
+                }
+                finite &= scrutiny.is_finite();
+                scrutiny.doubt(vanishing).store(&mut doubts[square * width + channel..]);
+            }
+        }
+        finite
+    }
+}
+
+#[inline(always)]
+fn row_of<V: Vector, const COLUMNS: usize, const ROWS: usize>(
+    columns: &[[V; ROWS]; COLUMNS],
+    row: usize,
+) -> [V; COLUMNS] {
+    let mut line = [V::zero(); COLUMNS];
+    for (value, column) in line.iter_mut().zip(columns) {
+        *value = column[row];
+    }
+    line
 }
 
 trait LineMap<const FROM: usize, const TO: usize> {
