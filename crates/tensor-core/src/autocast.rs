@@ -80,6 +80,6 @@ pub(crate) fn promoted([a, b]: [&Tensor; 2]) -> Result<[Tensor; 2]> {
 }
 
 /// An input of an op that writes into `target`, whose dtype it must have.
-pub(crate) fn matched(tensor: &Tensor, target: &Tensor) -> Result<Tensor> {
+pub fn matched(tensor: &Tensor, target: &Tensor) -> Result<Tensor> {
     cast_for_op(tensor, if is_castable(target) { target.dtype() } else { tensor.dtype() })
 }

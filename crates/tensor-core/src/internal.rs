@@ -1,7 +1,7 @@
 //! What the workspace's other crates need beyond the public API. It may change in any release.
 
 pub use crate::args::{Arg, resolve_dim, resolve_shape};
-pub use crate::autocast::{lowered, raised, without_autocast};
+pub use crate::autocast::{lowered, matched, raised, without_autocast};
 use crate::autograd::Backward;
 pub use crate::autograd::replay::{is_recomputing, is_replayed, observed};
 pub use crate::backend::{Class, HostMemory, with_element};

@@ -1,7 +1,8 @@
 //! `KvCache`, against a list of each row's positions.
 
+use tensor_core::DType::F32;
 use tensor_core::autograd::Backward;
-use tensor_core::{AttentionOptions, DType, Device, Result, Rng, Tensor, no_grad};
+use tensor_core::{AttentionOptions, DType, Device, Result, Rng, Tensor, autocast, no_grad};
 use tensor_nn::KvCache;
 
 use crate::device;
@@ -61,7 +62,7 @@ fn check_random_calls(device: &Device, seed: u64) -> Result<()> {
             4 => branch = twin.clone(),
             5 => std::mem::swap(&mut twin, &mut branch),
             6 => {
-                let x = rng.normal([rows, 2, 3, 4], DType::F32, device)?.requires_grad()?;
+                let x = rng.normal([rows, 2, 3, 4], F32, device)?.requires_grad()?;
                 let failed = KvCache::transaction(std::slice::from_mut(&mut twin.cache), |caches| {
                     caches[0].truncate(len);
                     caches[0].append(&x, &x)?;
@@ -72,7 +73,7 @@ fn check_random_calls(device: &Device, seed: u64) -> Result<()> {
             kind => {
                 let (rows, count) = (if rows == 0 { 1 + below(3) } else { rows }, 1 + below(4));
                 let counts: Vec<_> = (0..rows).map(|_| if kind % 2 == 0 { count } else { below(count + 1) }).collect();
-                let x = rng.normal([rows, 2, count, 4], DType::F32, device)?.requires_grad()?;
+                let x = rng.normal([rows, 2, count, 4], F32, device)?.requires_grad()?;
                 let outputs = if kind == 7 { no_grad(|| twin.attend(&x, &counts))? } else { twin.attend(&x, &counts)? };
                 [&mut got, &mut want].into_iter().zip(outputs).for_each(|(all, new)| all.extend(new));
                 leaves.push(x);
@@ -102,7 +103,7 @@ fn after_any_calls_each_row_has_the_outputs_and_gradients_that_it_would_have_alo
 /// The peak bytes and the launches of generating with gradients on, and going back through it all.
 fn cost_of(steps: usize, capacity: usize, counts: [usize; 2]) -> Result<[usize; 2]> {
     let (device, mut cache) = (device(), KvCache::with_capacity(capacity));
-    let x = Rng::new(0).normal([2, 2, 1, 32], DType::F32, &device)?.requires_grad()?;
+    let x = Rng::new(0).normal([2, 2, 1, 32], F32, &device)?.requires_grad()?;
     cache.append_padded(&x, &x, &counts)?;
     let mut outputs = Vec::new();
     for _ in 0..steps {
@@ -115,15 +116,16 @@ fn cost_of(steps: usize, capacity: usize, counts: [usize; 2]) -> Result<[usize; 
     }
     // All values are equal, so each output is `x`.
     let gradients = Tensor::cat(&outputs, 2)?.mean(2)?.sum(..)?.backward()?;
-    assert_within(gradients.get(&x).unwrap(), &[1.0; 128], 1e-3);
+    assert_within(gradients.get(&x).unwrap(), &[1.0; 128], if outputs[0].dtype() == F32 { 1e-3 } else { 1e-2 });
     let counters = device.counters();
     Ok([counters.peak_bytes, counters.launches + counters.copies])
 }
 
 #[test]
 fn with_gradients_on_ten_times_the_steps_cost_ten_times_the_bytes_and_launches() -> Result<()> {
-    for (room, counts) in [(2, [1, 1]), (0, [1, 1]), (2, [1, 0])] {
-        let (few, many) = (cost_of(12, room * 12, counts)?, cost_of(120, room * 120, counts)?);
+    for (room, counts, dtype) in [(2, [1, 1], F32), (0, [1, 1], F32), (2, [1, 0], F32), (2, [1, 1], DType::BF16)] {
+        let cost = |steps: usize| autocast(dtype, || cost_of(steps, room * steps, counts));
+        let (few, many) = (cost(12)?, cost(120)?);
         assert!(many[0] < 12 * few[0] && many[1] < 12 * few[1], "{few:?} grew to {many:?}");
     }
     Ok(())
@@ -132,7 +134,7 @@ fn with_gradients_on_ten_times_the_steps_cost_ten_times_the_bytes_and_launches()
 #[test]
 fn rows_that_do_not_exist_or_fit_are_refused_and_change_nothing() -> Result<()> {
     let (device, mut cache, mut other) = (device(), KvCache::new(), KvCache::new());
-    let x = Tensor::ones([2, 3, 4, 5], DType::F32, &device)?;
+    let x = Tensor::ones([2, 3, 4, 5], F32, &device)?;
     cache.append_padded(&x, &x, &[4, 1])?;
     other.append(&x.narrow(1, 0, 2)?, &x.narrow(1, 0, 2)?)?;
     for (result, cause) in [

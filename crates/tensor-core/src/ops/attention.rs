@@ -8,9 +8,10 @@ mod store;
 
 pub use options::AttentionOptions;
 use scoring::{Operands, masked};
+use store::Reference;
 pub use store::{AppendOnly, record_linear, stand_in};
 
-use crate::autocast::{lowered, raised, without_autocast};
+use crate::autocast::{self, lowered, raised, without_autocast};
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::shape::check_sizes;
@@ -140,13 +141,21 @@ fn with_heads(tensor: Tensor, heads: usize) -> Result<Tensor> {
     tensor.unsqueeze(2)?.expanded(&[batch, own, heads / own, rows, width])?.reshaped(&[batch, heads, rows, width])
 }
 
+/// Keys or values in the query's dtype. Those in a cache are cast later, so that autocast saves no copy for each step.
+fn like_query(operand: &Tensor, query: &Tensor) -> Result<Tensor> {
+    let is_lowered = autocast::target() == Some(query.dtype()) && operand.dtype().widened() == DType::F32;
+    if is_lowered && Reference::to(operand).is_some() {
+        return query.check_same_device(operand).map(|()| operand.clone());
+    }
+    let operand = lowered(operand)?.dequantize()?;
+    query.check_same_kind(&operand).map(|()| operand)
+}
+
 /// Checks the operands, and brings them to the four dimensions that the kernel and the composition work in.
 fn attend(query: &Tensor, key: &Tensor, value: &Tensor, mut options: AttentionOptions) -> Result<Tensor> {
-    let plain = |operand: &Tensor| lowered(operand)?.dequantize();
-    let (query, key, value) = (plain(query)?, plain(key)?, plain(value)?);
+    let query = lowered(query)?.dequantize()?;
     query.check_float()?;
-    query.check_same_kind(&key)?;
-    query.check_same_kind(&value)?;
+    let (key, value) = (like_query(key, &query)?, like_query(value, &query)?);
     let (q, k, v) = (Sizes::of(&query)?, Sizes::of(&key)?, Sizes::of(&value)?);
     let rank = query.rank().max(key.rank()).max(value.rank());
     if rank == 3 && options.varies_by_row() {

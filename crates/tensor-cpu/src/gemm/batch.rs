@@ -2,15 +2,17 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::Mutex;
+
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use tensor_core::Result;
-use tensor_core::backend::{Layout, Product, ViewMut};
+use tensor_core::backend::{Layout, Product, ViewMut, lock};
 
 use super::{Matrix, MatrixMut, last_two};
 use crate::Cpu;
 use crate::memory::elements_mut;
-use crate::simd::{Float, Real};
+use crate::simd::{Float, Isa, Real, Vector, VectorOf, dispatch};
 use crate::threads::Disjoint;
 
 /// The operands are those of the first product.
@@ -56,11 +58,19 @@ impl<T: Float> Part<'_, T> {
         *output = T::narrow(value);
     }
 
-    /// Updates the whole output with `alpha * sums`.
-    pub fn finish(&mut self, sums: Matrix<'_, T::Real>, alpha: T::Real, beta: T::Real) {
-        for row in 0..sums.shape[0] {
-            for (column, &sum) in sums.row(row).iter().enumerate() {
-                self.update(row, column, alpha * sum, beta);
+    /// Updates the output's rows from `first` on with `alpha * sums`.
+    pub fn finish(&mut self, isa: Isa, first: usize, sums: Matrix<'_, T::Real>, alpha: T::Real, beta: T::Real) {
+        let is_dense = self.output.has_dense_rows() && self.bias.is_none_or(|bias| bias.has_dense_rows());
+        for (row, sums) in (0..sums.shape[0]).map(|row| (first + row, sums.row(row))) {
+            if is_dense && beta == Real::ZERO {
+                let (bias, output) = (self.bias.map(|bias| bias.row(row)), self.output.row(row));
+                dispatch!(isa, S => for at in (0..sums.len()).step_by(VectorOf::<T, S>::LANES) {
+                    let scaled = VectorOf::<T, S>::load_partial(&sums[at..]) * Vector::splat(alpha);
+                    let value = if let Some(bias) = bias { scaled + T::load_partial::<S>(&bias[at..]) } else { scaled };
+                    T::store_partial::<S>(value, &mut output[at..]);
+                });
+            } else {
+                sums.iter().enumerate().for_each(|(column, &sum)| self.update(row, column, alpha * sum, beta));
             }
         }
     }
@@ -186,20 +196,35 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
     }
 
     /// Cuts each output into blocks of `steps` rows and columns, and runs tasks that take `per_task` blocks each.
-    pub fn for_each_part(
+    ///
+    /// Each running task borrows a workspace. They are all made first, so a product that fails has written nothing.
+    pub fn for_each_part<W: Send>(
         &mut self,
         cpu: &Cpu,
         steps: [usize; 2],
         per_task: usize,
-        task: &(dyn Fn(Parts<'_, T>) -> Result<()> + Sync),
+        workspace: &dyn Fn() -> Result<W>,
+        task: &(dyn Fn(Parts<'_, T>, &mut W) + Sync),
     ) -> Result<()> {
         let (batch, [rows, _, columns]) = (&*self, self.sizes());
         let (down, across) = (rows.div_ceil(steps[0]), columns.div_ceil(steps[1]));
         let blocks = self.count() * down * across;
-        cpu.threads.try_for_each(blocks.div_ceil(per_task), |index| {
+        let parts = |index: usize| {
             let first = index * per_task;
             let next = [first / (down * across), first / across % down * steps[0], first % across * steps[1]];
-            task(Parts { batch, steps, remaining: per_task.min(blocks - first), next })
-        })
+            Parts { batch, steps, remaining: per_task.min(blocks - first), next }
+        };
+        let tasks = blocks.div_ceil(per_task);
+        if tasks == 1 {
+            return workspace().map(|mut workspace| task(parts(0), &mut workspace));
+        }
+        let idle =
+            Mutex::new((0..tasks.min(cpu.threads.count())).map(|_| workspace()).collect::<Result<SmallVec<[W; 4]>>>()?);
+        cpu.threads.for_each(tasks, |index| {
+            let mut workspace = lock(&idle).pop().expect("no more tasks run at once than there are threads");
+            task(parts(index), &mut workspace);
+            lock(&idle).push(workspace);
+        });
+        Ok(())
     }
 }

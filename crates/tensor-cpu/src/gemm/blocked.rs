@@ -32,10 +32,9 @@ pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
         return plan.compute_deep(cpu, batch);
     }
     let plan = Plan::new(cpu.isa, cpu.threads.count(), &batch);
-    batch.for_each_part(cpu, [plan.rows, plan.columns], plan.per_task, &|parts| {
-        let mut scratch = cpu.scratch(plan.scratch.iter().sum())?;
-        parts.for_each(|(part, ..)| plan.compute(part, &mut scratch));
-        Ok(())
+    let scratch = || cpu.scratch(plan.scratch.iter().sum());
+    batch.for_each_part(cpu, [plan.rows, plan.columns], plan.per_task, &scratch, &|parts, scratch| {
+        parts.for_each(|(part, ..)| plan.compute(part, scratch));
     })
 }
 
@@ -149,11 +148,10 @@ impl<R: Real> Plan<R> {
         })?;
         let (totals, others) = partials.split_at_mut(m * stride);
         add_up(totals, others.chunks(m * stride));
-        batch.for_each_part(cpu, [m, n], 1, &|parts| {
+        batch.for_each_part(cpu, [m, n], 1, &|| Ok(()), &|parts, ()| {
             parts.for_each(|(mut part, ..)| {
-                part.finish(Matrix::row_major(totals, [m, n], stride), self.alpha, self.beta)
+                part.finish(self.isa, 0, Matrix::row_major(totals, [m, n], stride), self.alpha, self.beta)
             });
-            Ok(())
         })
     }
 

@@ -40,10 +40,9 @@ pub(super) fn run<T: Integer>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     let [m, k, n] = batch.sizes();
     let (rows, columns) = (even_step(m, ROWS, 1), even_step(n, COLUMNS, 1));
     let factors = [batch.alpha, batch.beta].map(T::from_whole);
-    batch.for_each_part(cpu, [rows, columns], (TASK_WORK / (rows * columns * k)).max(1), &|parts| {
-        let mut scratch = cpu.scratch((rows + DEPTH.min(k)) * columns)?;
-        parts.for_each(|(part, ..)| compute(cpu, part, factors, &mut scratch));
-        Ok(())
+    let scratch = || cpu.scratch((rows + DEPTH.min(k)) * columns);
+    batch.for_each_part(cpu, [rows, columns], (TASK_WORK / (rows * columns * k)).max(1), &scratch, &|parts, scratch| {
+        parts.for_each(|(part, ..)| compute(cpu, part, factors, scratch));
     })
 }
 

@@ -3,6 +3,8 @@
 mod batch;
 mod blocked;
 mod convert;
+mod dots;
+mod few_rows;
 mod integer;
 mod matrix;
 mod panels;
@@ -48,10 +50,13 @@ impl Products for Cpu {
 fn floats<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     if tiny::suits(batch.sizes()) {
         tiny::run(cpu, batch)
+    } else if few_rows::suits(batch.left, batch.right) {
+        few_rows::run(cpu, batch)
     } else if thin::suits(batch.left, batch.right) {
         thin::run(cpu, batch)
     } else if thin::suits(batch.right.transposed(), batch.left.transposed()) {
-        thin::run(cpu, batch.transposed())
+        let batch = batch.transposed();
+        if few_rows::suits(batch.left, batch.right) { few_rows::run(cpu, batch) } else { thin::run(cpu, batch) }
     } else {
         blocked::run(cpu, batch)
     }

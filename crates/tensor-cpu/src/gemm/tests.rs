@@ -110,3 +110,52 @@ fn a_value_that_is_not_finite_reaches_only_its_own_row() {
         }
     }
 }
+
+#[test]
+fn a_few_rows_times_a_weight_are_right_and_have_the_bits_that_each_has_alone() {
+    let dice = &mut Dice(0);
+    for (cpu, [m, k, n]) in backends().iter().flat_map(|[_, cpu]| {
+        [[8, 16, 25], [7, 33, 5], [5, 64, 100], [32, 256, 50], [19, 4200, 14], [6, 576, 500]].map(|sizes| (cpu, sizes))
+    }) {
+        for dtype in [F32, F64, F16, BF16] {
+            let mut left = Operand::random(cpu, dtype, Layout::contiguous(&[m, k]), dice);
+            // NaN lies between the lines, and nothing after the last.
+            let weight = Operand::random(cpu, dtype, Layout::new(&[k, n], &[1, k + dice.below(2)], 1), dice);
+            let multiply = |left: &Operand| {
+                let mut output = Operand::new(cpu, dtype, Layout::contiguous(&[left.layout.dims()[0], n]), &[]);
+                let product = Product { left: left.view(), right: weight.view(), bias: None, alpha: 1.0, beta: 0.0 };
+                cpu.matmul(product, output.view_mut()).map(|()| output).unwrap()
+            };
+            let (together, a, b) = (multiply(&left), left.values(), weight.values());
+            let sum = |at: usize| (0..k).map(|term| a[at / n * k + term] * b[term * n + at % n]).sum();
+            let case = format!("{:?} {dtype} {:?}", cpu.isa, [m, k, n]);
+            together.assert_close(&(0..m * n).map(sum).collect::<Vec<_>>(), &case);
+            for rows in [1, 2, 3].into_iter().filter(|rows| rows * k * n > 128) {
+                left.layout = Layout::new(&[rows, k], &[k, 1], (m - rows) * k);
+                assert_eq!(multiply(&left).values(), together.values()[(m - rows) * n..], "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_product_that_fails_at_any_allocation_has_written_nothing() {
+    let device = crate::Builder::new().with_threads(2).build().unwrap();
+    let (cpu, dice) = (device.downcast_ref::<Cpu>().unwrap(), &mut Dice(0));
+    for ([m, k, n], dtype) in
+        [([200, 90, 600], BF16), ([8, 600, 900], F32), ([1, 40, 70_000], F32), ([200, 70, 600], I32)]
+    {
+        let left = Operand::random(cpu, dtype, Layout::contiguous(&[m, k]), dice);
+        let strides = if m == 8 { [1, k] } else { [n, 1] };
+        let right = Operand::random(cpu, dtype, Layout::new(&[k, n], &strides, 0), dice);
+        let mut output = Operand::random(cpu, dtype, Layout::contiguous(&[m, n]), dice);
+        let before = output.bytes().to_vec();
+        let product = Product { left: left.view(), right: right.view(), bias: None, alpha: 1.0, beta: 1.0 };
+        let mut allowed = 0;
+        while crate::with_failing_allocation(&device, allowed, || cpu.matmul(product, output.view_mut())).0.is_err() {
+            assert!(output.bytes() == before, "allocation {allowed} of {:?}", [m, k, n]);
+            allowed += 1;
+        }
+        assert!(allowed > 1 && output.bytes() != before);
+    }
+}

@@ -60,16 +60,15 @@ pub(super) fn run<T: Float>(cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
     });
 
     let (alpha, beta) = (T::Real::from_f64(batch.alpha), T::Real::from_f64(batch.beta));
-    batch.for_each_part(cpu, [m, columns], (task_elements / 4 / (down * block_length)).max(1), &|parts| {
-        let mut sums = cpu.scratch::<T::Real>(block_length)?;
+    let (per_task, sums) = ((task_elements / 4 / (down * block_length)).max(1), || cpu.scratch(block_length));
+    batch.for_each_part(cpu, [m, columns], per_task, &sums, &|parts, sums| {
         for (mut part, product, first_column) in parts {
             let (width, first) = (part.right.shape[1], (product * across + first_column / columns) * down);
             let (head, others) = partials[first * block_length..][..down * block_length].split_at(block_length);
             sums.copy_from_slice(head);
             add_up(&mut sums[..m * width], others.chunks(block_length));
-            part.finish(Matrix::row_major(&sums, [m, width], width), alpha, beta);
+            part.finish(cpu.isa, 0, Matrix::row_major(sums, [m, width], width), alpha, beta);
         }
-        Ok(())
     })
 }
 

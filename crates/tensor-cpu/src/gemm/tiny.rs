@@ -18,7 +18,7 @@ pub(super) fn run<T: Float>(cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
     let [m, k, n] = batch.sizes();
     let (alpha, beta, rows) =
         (Real::from_f64(batch.alpha), Real::from_f64(batch.beta), even_step(m, TASK_WORK / (k * n), 1));
-    batch.for_each_part(cpu, [rows, n], (TASK_WORK / (rows * k * n)).max(1), &|parts| {
+    batch.for_each_part(cpu, [rows, n], (TASK_WORK / (rows * k * n)).max(1), &|| Ok(()), &|parts, ()| {
         for (mut part, ..) in parts {
             // A constant depth unrolls the innermost loop.
             match k {
@@ -28,7 +28,6 @@ pub(super) fn run<T: Float>(cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
                 _ => compute(&mut part, k, alpha, beta),
             }
         }
-        Ok(())
     })
 }
 

@@ -15,6 +15,9 @@ pub(crate) type VectorOf<T, S> = <<T as Float>::Real as Real>::Vector<S>;
 pub(crate) trait Float: Pod + Debug + Send + Sync {
     type Real: Real;
 
+    /// How far apart the elements of [`Float::load_spaced`] lie.
+    const SPACING: usize = 1;
+
     fn widen(self) -> Self::Real;
     fn narrow(value: Self::Real) -> Self;
 
@@ -22,6 +25,12 @@ pub(crate) trait Float: Pod + Debug + Send + Sync {
     fn load<S: Simd>(source: &[Self]) -> VectorOf<Self, S>;
     /// As [`Vector::store`].
     fn store<S: Simd>(vector: VectorOf<Self, S>, target: &mut [Self]);
+
+    /// Every `SPACING`th of the first `SPACING * LANES` elements: the cheapest load, for sums whose order is free.
+    #[inline(always)]
+    fn load_spaced<S: Simd>(source: &[Self]) -> VectorOf<Self, S> {
+        Self::load::<S>(source)
+    }
 
     /// As [`Vector::load_partial`].
     #[inline(always)]
@@ -137,9 +146,11 @@ real!(f32, F32);
 real!(f64, F64);
 
 macro_rules! half {
-    ($type:ident, $load:ident, |$vector:ident, $target:ident| $store:expr) => {
+    ($type:ident, $load:ident, |$vector:ident, $target:ident| $store:expr $(, { $($own:item)+ })?) => {
         impl Float for $type {
             type Real = f32;
+
+            $($($own)+)?
 
             #[inline(always)]
             fn widen(self) -> f32 {
@@ -165,4 +176,15 @@ macro_rules! half {
 }
 
 half!(f16, load_f16, |vector, target| vector.store_f16(target));
-half!(bf16, load_bf16, |vector, target| vector.round_to_bf16().store_truncated_bf16(target));
+half!(bf16, load_bf16, |vector, target| vector.round_to_bf16().store_truncated_bf16(target), {
+    const SPACING: usize = 2;
+
+    /// Each pair is read as an `f32`, whose first half is then moved to the top. Unlike widening, that takes no shuffle.
+    #[inline(always)]
+    fn load_spaced<S: Simd>(source: &[Self]) -> S::F32 {
+        let mut lanes = [0.0; MAX_LANES];
+        bytemuck::cast_slice_mut(&mut lanes[..S::F32::LANES]).copy_from_slice(&source[..2 * S::F32::LANES]);
+        let pairs = S::F32::load(&lanes);
+        if cfg!(target_endian = "little") { pairs.bits_shl(16) } else { pairs.bits_shr(16).bits_shl(16) }
+    }
+});

@@ -11,6 +11,7 @@ use tensor_core::internal::{bail, ensure, op};
 use tensor_core::{AttentionOptions, Result, RotaryTable, Tensor};
 
 use super::kv_cache::Lengths;
+use crate::module::Undo;
 use crate::{Dropout, Init, KvCache, Layer, Linear, Module, Param};
 
 /// Attention over `[batch, positions, width]`, with its projections. As a [`Layer`], it is self-attention.
@@ -123,10 +124,10 @@ impl MultiHeadAttention {
             let lengths = Lengths::of(&keys, counts)?;
             return self.attend([&queries, &keys, &values], &past, &lengths, inputs);
         };
-        let undo = cache.undo();
-        let (keys, values) = undo.cache.append_counted(&keys, &values, counts)?;
-        let output = self.attend([&queries, &keys, &values], &past, undo.cache.row_lengths(), inputs);
-        undo.unless_ok(output)
+        let attempt = cache.attempt();
+        let (keys, values) = attempt.cache.append_counted(&keys, &values, counts)?;
+        let output = self.attend([&queries, &keys, &values], &past, attempt.cache.row_lengths(), inputs);
+        attempt.keep_if_ok(output)
     }
 
     /// Cross-attention: `x` asks, and `memory`, which may have other positions, answers.
@@ -200,12 +201,13 @@ impl MultiHeadAttention {
         lengths: &Lengths,
         inputs: &AttentionInputs,
     ) -> Result<Tensor> {
+        let undo = Undo::begin();
         let options = op("MultiHeadAttention", (), || -> Result<AttentionOptions> {
             let options = inputs.applied_to(self.config.options(), keys, lengths)?;
             let options = if self.config.causal { past.as_offsets(options, keys.device())? } else { options };
             Ok(self.dropout.iter().fold(options, |options, dropout| dropout.on_attention(options)))
         })?;
-        self.o_proj().forward(&queries.scaled_dot_product_attention(keys, values, options)?.merge_heads()?)
+        undo.keep(self.o_proj().forward(&queries.scaled_dot_product_attention(keys, values, options)?.merge_heads()?)?)
     }
 }
 

@@ -6,7 +6,7 @@ mod store;
 
 pub(super) use lengths::Lengths;
 use store::{Place, Store, room_like};
-use tensor_core::internal::{ensure, op};
+use tensor_core::internal::{ensure, matched, op};
 use tensor_core::{AttentionOptions, Device, Result, Tensor};
 
 /// One attention layer's keys and values so far, as `[rows, .., positions, width]`. Each row, a sequence of the batch,
@@ -36,7 +36,8 @@ pub struct KvCache {
 }
 
 impl KvCache {
-    /// An empty cache. Its first append decides its shape, dtype and device.
+    /// An empty cache. Its first append decides its shape, dtype and device; under autocast, later ones are
+    /// cast to that dtype.
     pub fn new() -> KvCache {
         KvCache::default()
     }
@@ -117,12 +118,12 @@ impl KvCache {
             Ok(())
         })?;
         let mut options = self.lengths.as_offsets(options.with_grouped_queries(true), keys.device())?;
-        let undo = self.undo();
-        let (keys, values) = undo.cache.append_counted(keys, values, counts)?;
-        if let Some(lengths) = undo.cache.lengths.within(&keys)? {
+        let attempt = self.attempt();
+        let (keys, values) = attempt.cache.append_counted(keys, values, counts)?;
+        if let Some(lengths) = attempt.cache.lengths.within(&keys)? {
             options = options.with_key_lengths(&lengths);
         }
-        undo.unless_ok(queries.scaled_dot_product_attention(&keys, &values, options))
+        attempt.keep_if_ok(queries.scaled_dot_product_attention(&keys, &values, options))
     }
 
     /// Runs `body`, and if it fails puts every cache back as it was: how a step through many layers happens whole or not
@@ -151,8 +152,8 @@ impl KvCache {
     }
 
     /// A transaction without a closure, which would hide the caller's line from errors.
-    pub(super) fn undo(&mut self) -> Undo<'_> {
-        Undo { before: Some(self.snapshot()), cache: self }
+    pub(super) fn attempt(&mut self) -> Attempt<'_> {
+        Attempt { before: Some(self.snapshot()), cache: self }
     }
 
     #[track_caller]
@@ -163,6 +164,10 @@ impl KvCache {
         counts: Option<&[usize]>,
     ) -> Result<(Tensor, Tensor)> {
         op("KvCache::append", (keys, values), || {
+            let [keys, values] = &match &self.stores {
+                Some(stores) => [matched(keys, &stores[0].elements())?, matched(values, &stores[1].elements())?],
+                None => [keys.clone(), values.clone()],
+            };
             self.check([keys, values], 0)?;
             let count = keys.size(-2)?;
             let place = match self.lengths.common() {
@@ -170,11 +175,11 @@ impl KvCache {
                 None => Place::At(self.lengths.following(count, keys.device())?),
             };
             let lengths = self.lengths.plus(&Lengths::of(keys, counts)?)?;
-            let (end, undo) = (self.len() + count, self.undo());
-            let [stored_keys, stored_values] = undo.cache.reserve(end, [keys, values])?;
+            let (end, attempt) = (self.len() + count, self.attempt());
+            let [stored_keys, stored_values] = attempt.cache.reserve(end, [keys, values])?;
             let views = (stored_keys.append(keys, &place, &lengths)?, stored_values.append(values, &place, &lengths)?);
-            undo.cache.lengths = lengths;
-            undo.unless_ok(Ok(views))
+            attempt.cache.lengths = lengths;
+            attempt.keep_if_ok(Ok(views))
         })
     }
 
@@ -220,20 +225,20 @@ impl KvCache {
     }
 }
 
-/// Puts a cache back as it was when it is dropped.
-pub(super) struct Undo<'a> {
+/// Puts a cache back as it was when it is dropped, unless the call that changed it has succeeded.
+pub(super) struct Attempt<'a> {
     pub cache: &'a mut KvCache,
     before: Option<KvCache>,
 }
 
-impl Undo<'_> {
-    pub fn unless_ok<T>(mut self, result: Result<T>) -> Result<T> {
+impl Attempt<'_> {
+    pub fn keep_if_ok<T>(mut self, result: Result<T>) -> Result<T> {
         self.before.take_if(|_| result.is_ok());
         result
     }
 }
 
-impl Drop for Undo<'_> {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if let Some(before) = self.before.take() {
             *self.cache = before;

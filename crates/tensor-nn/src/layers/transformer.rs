@@ -3,6 +3,7 @@
 use tensor_core::internal::{ensure, op};
 use tensor_core::{Result, RotaryTable, Tensor};
 
+use crate::module::Undo;
 use crate::{
     Activation, AttentionConfig, AttentionInputs, Dropout, Init, KvCache, Layer, LayerNorm, Linear, Module,
     MultiHeadAttention, RmsNorm,
@@ -213,14 +214,14 @@ impl TransformerBlock {
     #[track_caller]
     pub fn forward_given(&self, x: &Tensor, inputs: &AttentionInputs, cache: Option<&mut KvCache>) -> Result<Tensor> {
         let Some(cache) = cache else { return self.both_branches(x, inputs, None) };
-        let undo = cache.undo();
-        let output = self.both_branches(x, inputs, Some(undo.cache));
-        undo.unless_ok(output)
+        let attempt = cache.attempt();
+        let output = self.both_branches(x, inputs, Some(attempt.cache));
+        attempt.keep_if_ok(output)
     }
 
     #[track_caller]
     fn both_branches(&self, x: &Tensor, inputs: &AttentionInputs, cache: Option<&mut KvCache>) -> Result<Tensor> {
-        let (before, after) = (self.norm_first, !self.norm_first);
+        let (before, after, undo) = (self.norm_first, !self.norm_first, Undo::begin());
         let attended = self.self_attn.forward_given(&self.norm1.apply_if(before, x)?, inputs, cache)?;
         let x = self.norm1.apply_if(after, &x.add(self.dropout.forward(&attended)?)?)?;
 
@@ -231,7 +232,7 @@ impl TransformerBlock {
             }
             FeedForward::Gated { mlp } => mlp.forward(&input)?,
         };
-        self.norm2.apply_if(after, &x.add(self.dropout.forward(&fed)?)?)
+        undo.keep(self.norm2.apply_if(after, &x.add(self.dropout.forward(&fed)?)?)?)
     }
 }
 

@@ -160,25 +160,34 @@ fn a_step_of_unequal_rows_uploads_nothing_and_copies_no_cache() -> Result<()> {
 }
 
 #[test]
-fn a_block_that_runs_out_of_memory_anywhere_leaves_its_cache_as_it_was() -> Result<()> {
-    const LIMIT: usize = 1 << 20;
-    let device = tensor_cpu::Builder::new().with_threads(1).with_memory_limit(LIMIT).with_pool_capacity(0).build()?;
-    let block = TransformerBlock::new(BlockConfig::new(unusual(), 2048), &mut Init::random(0, &device))?;
-    let x = wave32(&[2, 5, 10], 0.0).to_device(&device)?;
-    let mut prompt = KvCache::new();
-    no_grad(|| block.forward_given(&x, &AttentionInputs::new().with_counts(&[5, 2]), Some(&mut prompt)))?;
-    let step = |cache: &mut KvCache| no_grad(|| block.forward_with(&x, None, Some(cache)));
-    let (want, mut failures) = (values(&step(&mut prompt.clone())?), 0);
-    for size in (0..LIMIT).step_by(LIMIT / 512) {
-        let (mut cache, Ok(ballast)) = (prompt.clone(), Tensor::zeros(size, DType::U8, &device)) else { break };
-        if let Err(error) = step(&mut cache) {
-            assert_eq!((error.kind(), cache.lengths()), (ErrorKind::OutOfMemory, &[5, 2][..]));
-            drop(ballast);
-            assert_close(&step(&mut cache)?, &want, 0.0);
-            failures += 1;
-        }
+fn a_block_that_fails_at_any_allocation_leaves_its_cache_and_its_dropout_as_they_were() -> Result<()> {
+    let device = separate_device();
+    let config = BlockConfig::new(unusual().with_dropout(0.2), 64).with_dropout(0.2);
+    let block = TransformerBlock::new(config, &mut Init::random(0, &device))?;
+    let (x, mut prompt) = (wave32(&[2, 5, 10], 0.0).to_device(&device)?, KvCache::new());
+    block.forward_given(&x, &AttentionInputs::new().with_counts(&[5, 2]), Some(&mut prompt))?;
+    let (state, step) = (block.training_state(), |cache: &mut KvCache| block.forward_with(&x, None, Some(cache)));
+    let want = values(&step(&mut prompt.clone())?);
+    for allowed in 0.. {
+        block.load_training_state(&state)?;
+        let mut cache = prompt.clone();
+        let Err(error) = tensor_cpu::with_failing_allocation(&device, allowed, || step(&mut cache)).0 else {
+            assert!(allowed > 20);
+            break;
+        };
+        assert_eq!((error.kind(), cache.lengths()), (ErrorKind::OutOfMemory, &[5, 2][..]));
+        assert_close(&step(&mut cache)?, &want, 0.0);
     }
-    assert!(failures > 10);
+    Ok(())
+}
+
+#[test]
+fn a_prompt_cached_in_f32_goes_on_under_autocast() -> Result<()> {
+    let (attention, x) = (MultiHeadAttention::new(unusual(), &mut init())?, wave32(&[2, 4, 10], 0.0));
+    let mut cache = KvCache::new();
+    attention.forward_with(&x.narrow(1, 0, 3)?, None, Some(&mut cache))?;
+    let last = autocast(DType::BF16, || attention.forward_with(&x.narrow(1, 3, 1)?, None, Some(&mut cache)))?;
+    assert_close(&last, &values(&attention.forward(&x)?.narrow(1, 3, 1)?), 0.02);
     Ok(())
 }
 

@@ -23,6 +23,14 @@ fn heads_side_by_side<'a>(dims: &[usize], dtype: DType, device: &'a Device) -> R
     Ok(fresh)
 }
 
+impl Operands {
+    /// In the query's dtype, with dense rows.
+    fn for_kernel(&self) -> Result<Operands> {
+        let ready = |operand: &Tensor| with_packed_rows(&operand.cast(self.query.dtype())?);
+        Ok(Operands { query: ready(&self.query)?, key: ready(&self.key)?, value: ready(&self.value)? })
+    }
+}
+
 /// What the backward pass needs beside the recorded inputs: the query, the key, the value and the mask.
 struct Saved {
     /// Without its mask.
@@ -32,25 +40,21 @@ struct Saved {
 }
 
 impl Saved {
-    fn restored(&self, [query, key, value, mask]: &[Option<Tensor>; 4]) -> (Scoring, Operands) {
+    fn restored(&self, [query, key, value, mask]: &[Option<Tensor>; 4]) -> Result<(Scoring, Operands)> {
         let [query, mut key, mut value] = [query, key, value].map(|input| input.clone().expect("it was recorded"));
         for (operand, reference) in [&mut key, &mut value].into_iter().zip(&self.references) {
             reference.iter().for_each(|reference| reference.restore(operand));
         }
-        (Scoring { mask: mask.clone(), ..self.scoring.clone() }, Operands { query, key, value })
+        Ok((Scoring { mask: mask.clone(), ..self.scoring.clone() }, Operands { query, key, value }.for_kernel()?))
     }
 }
 
 impl Scoring {
-    pub fn attend(&self, Operands { query, key, value }: Operands) -> Result<Tensor> {
-        if query.numel() == 0 || value.numel() == 0 {
-            return self.composed(&Operands { query, key, value });
+    pub fn attend(&self, given: Operands) -> Result<Tensor> {
+        if given.query.numel() == 0 || given.value.numel() == 0 {
+            return self.composed(&given);
         }
-        let operands = Operands {
-            query: with_packed_rows(&query)?,
-            key: with_packed_rows(&key)?,
-            value: with_packed_rows(&value)?,
-        };
+        let operands = given.for_kernel()?;
         let Operands { query, key, value } = &operands;
         if !is_recording([query, key, value].into_iter().chain(&self.mask)) {
             return self.launch(&operands, None)?.map_or_else(|| self.composed(&operands), Ok);
@@ -58,18 +62,18 @@ impl Scoring {
 
         let (batch, heads, queries, _) = query.dims4()?;
         let mut statistics = Fresh::new(&[batch, heads, queries, 2], query.dtype().widened(), query.device())?;
-        let references = [key, value].map(Reference::to);
+        let references = [&given.key, &given.value].map(Reference::to);
         let (output, for_kernel) = match self.launch(&operands, Some(&mut statistics))? {
             Some(output) => (output.clone(), Some((output, statistics.finish()))),
             None if references.iter().all(Option::is_none) => return self.composed(&operands),
             // The composition's own history would hold the cache.
             None => (no_grad(|| self.composed(&operands))?.evaluated()?, None),
         };
-        let recorded = |operand: &Tensor, reference: &Option<Reference>| match reference {
-            Some(_) => stand_in(operand),
+        let recorded = |given: &Tensor, operand: &Tensor, reference: &Option<Reference>| match reference {
+            Some(_) => stand_in(given),
             None => Ok(operand.clone()),
         };
-        let (key, value) = (recorded(key, &references[0])?, recorded(value, &references[1])?);
+        let (key, value) = (recorded(&given.key, key, &references[0])?, recorded(&given.value, value, &references[1])?);
         let saved = Arc::new(Saved { scoring: Scoring { mask: None, ..self.clone() }, references });
         let saved_too = saved.clone();
         Ok(record_fused(
@@ -77,11 +81,11 @@ impl Scoring {
             [Some(query), Some(&key), Some(&value), self.mask.as_ref()],
             move |step, inputs| {
                 let Some((output, statistics)) = &for_kernel else { return Ok(None) };
-                let (scoring, operands) = saved.restored(inputs);
+                let (scoring, operands) = saved.restored(inputs)?;
                 scoring.gradients(step, &operands, output, statistics)
             },
             move |inputs| {
-                let (scoring, operands) = saved_too.restored(inputs);
+                let (scoring, operands) = saved_too.restored(inputs)?;
                 scoring.composed(&operands)
             },
         ))
