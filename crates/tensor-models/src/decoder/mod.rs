@@ -189,7 +189,7 @@ impl Decoder {
             }
             ensure!(
                 past == 0 || cache.is_none_or(|cache| self.can_reuse(cache, row, length)),
-                InvalidArgument,
+                Unsupported,
                 "at {length} tokens this model turns all positions anew: give the whole text to a new cache"
             );
             Ok(self.is_long(length))

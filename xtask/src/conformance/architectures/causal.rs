@@ -1,6 +1,6 @@
 //! The task of decoders: each prompt has the same answers alone or in a batch, with or without a cache.
 
-use tensor_core::{DType, Result, Tensor};
+use tensor_core::{DType, ErrorKind, Result, Tensor};
 use tensor_models::{Decoder, DecoderCache, GenerationOptions, Generator};
 
 use super::{Case, Outcome};
@@ -29,7 +29,7 @@ pub(super) fn check(case: &Case<'_>) -> Outcome {
         let ways = [
             ("alone", generator.generate(prompt, &options)?.tokens()),
             ("in a batch", together[index].tokens()),
-            ("without a cache", likeliest_after(case, generator.decoder(), prompt, wanted)?),
+            ("without a cache", greedy_without_cache(case, generator.decoder(), prompt, wanted.len())?),
         ];
         if let Some((way, got)) = ways.iter().find(|(_, got)| got != wanted) {
             return Err(format!("greedy_ids.{index}, {way}: got {got:?}, not {wanted:?}").into());
@@ -60,10 +60,14 @@ fn check_logits(case: &Case<'_>, decoder: &Decoder, prompts: &[Vec<u32>], rows: 
     let ids = Tensor::from_vec(ids, [rows.len(), length], case.device)?.cast(DType::I64)?;
     let mask = Tensor::from_vec(mask, [rows.len(), length], case.device)?;
 
-    let mut cache = DecoderCache::new();
-    let parts = ids.chunk(3, 1)?.into_iter().zip(mask.chunk(3, 1)?);
-    let parts = parts.map(|(ids, mask)| decoder.forward_with(&ids, Some(&mask), Some(&mut cache)));
-    let cached = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?;
+    let in_parts = |count| {
+        let mut cache = DecoderCache::new();
+        let parts = ids.chunk(count, 1)?.into_iter().zip(mask.chunk(count, 1)?);
+        let parts = parts.map(|(ids, mask)| decoder.forward_with(&ids, Some(&mask), Some(&mut cache)));
+        Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)
+    };
+    // Under LongRoPE the start of a long prompt has other logits alone, so the decoder refuses to go on from it.
+    let cached = in_parts(3).or_else(|error| if error.kind() == ErrorKind::Unsupported { in_parts(1) } else { Err(error) })?;
     for (way, logits) in [("no cache", decoder.forward_with(&ids, Some(&mask), None)?), ("a cache", cached)] {
         for (place, &row) in rows.iter().enumerate() {
             let got = logits.select(0, place)?.narrow(0, start(row), prompts[row].len())?;
@@ -74,9 +78,11 @@ fn check_logits(case: &Case<'_>, decoder: &Decoder, prompts: &[Vec<u32>], rows: 
     Ok(())
 }
 
-/// The likeliest token after the prompt, and after each of `continuation` but the last, from one pass.
-fn likeliest_after(case: &Case<'_>, decoder: &Decoder, prompt: &[u32], continuation: &[u32]) -> Result<Vec<u32>> {
-    let text = [prompt, continuation].concat();
-    let logits = decoder.forward_with(&Tensor::from_slice(&text, [1, text.len()], case.device)?, None, None)?;
-    logits.narrow(1, prompt.len() - 1, continuation.len())?.argmax(-1)?.cast(DType::U32)?.to_vec()
+fn greedy_without_cache(case: &Case<'_>, decoder: &Decoder, prompt: &[u32], count: usize) -> Result<Vec<u32>> {
+    let mut text = prompt.to_vec();
+    for _ in 0..count {
+        let logits = decoder.forward_with(&Tensor::from_slice(&text, [1, text.len()], case.device)?, None, None)?;
+        text.push(logits.select(1, -1)?.argmax(-1)?.cast(DType::U32)?.item()?);
+    }
+    Ok(text.split_off(prompt.len()))
 }
