@@ -1,7 +1,8 @@
-//! Whole networks, from the examples.
+//! Whole networks, from the examples and tensor-models.
 
-use models::{Gpt, GptConfig, ResNet, cnn, mlp};
+use models::{Gpt, GptConfig, cnn, mlp};
 use tensor_core::{DType, Result, Tensor, autocast, no_grad};
+use tensor_models::ImageEncoder;
 use tensor_nn::loss::cross_entropy;
 use tensor_nn::optim::{AdamW, Optimizer};
 use tensor_nn::{Init, Layer, Module};
@@ -52,9 +53,9 @@ fn gpt_step(setup: &mut Setup) -> Result<Step> {
 }
 
 fn resnet18_infer(setup: &mut Setup) -> Result<Step> {
-    let model = ResNet::resnet18(1000, &mut init(setup))?;
+    let model = ImageEncoder::from_config(r#"{"architecture": "resnet18"}"#, &mut init(setup))?;
     model.eval();
-    forward([setup.randn(&[1, 3, 224, 224])?], move |[image]| no_grad(|| model.forward(image)))
+    forward([setup.randn(&[1, 3, 224, 224])?], move |[image]| no_grad(|| model.logits(image)))
 }
 
 fn gpt2_prefill(setup: &mut Setup) -> Result<Step> {

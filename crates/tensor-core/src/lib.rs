@@ -73,8 +73,8 @@ pub use element::{Element, Nested};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use ops::{
-    AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, Indices, InterpolateMode, PadMode, PoolOptions,
-    QuantileMethod, RotaryOptions, RotaryTable, SliceMut, Tolerance,
+    AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, Indices, InterpolateMode, MelOptions, PadMode,
+    PoolOptions, QuantileMethod, RotaryOptions, RotaryTable, SliceMut, StftOptions, Tolerance,
 };
 pub use quantized::Quantization;
 pub use rng::Rng;

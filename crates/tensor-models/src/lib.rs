@@ -5,20 +5,47 @@
 //! or a [`Pretrained`].
 
 #![forbid(unsafe_code)]
-#![allow(dead_code, unused_imports)]
 
 mod activation;
 mod chat;
 mod checkpoint;
+mod classifiers;
+mod clip;
 mod decoder;
+mod embedder;
 mod error;
 mod generation;
 mod generator;
+mod image_encoder;
+mod image_processor;
+mod labels;
+mod named;
+mod reranker;
+mod t5;
+mod text_batches;
+mod text_encoder;
+mod text_to_text;
 mod tokenizer;
+mod transcriber;
+mod transformer;
+mod whisper;
 
 pub use chat::{Chat, ChatTemplate, Message, Reply};
 pub use checkpoint::Pretrained;
+pub use classifiers::{ImageClassifier, TextClassifier};
+pub use clip::ClipModel;
 pub use decoder::{Decoder, DecoderCache};
+pub use embedder::Embedder;
 pub use generation::{Completion, Finish, GenerationOptions, Piece};
 pub use generator::{Batch, Generator, Prompt, RequestId, Stream};
+pub use image_encoder::ImageEncoder;
+pub use image_processor::ImageProcessor;
+pub use labels::Prediction;
+pub use reranker::Reranker;
+pub use t5::T5;
+pub use text_encoder::TextEncoder;
+pub use text_to_text::TextToText;
 pub use tokenizer::Tokenizer;
+pub use transcriber::{Transcriber, Transcript};
+pub use transformer::TextInputs;
+pub use whisper::Whisper;

@@ -1,4 +1,4 @@
-//! Names what a picture shows, with a ResNet that was trained on ImageNet.
+//! Names what a picture shows.
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -6,21 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, RgbImage};
-use models::{Pretrained, ResNet};
-use tensor_core::{DType, Tensor, no_grad};
+use tensor_core::Tensor;
+use tensor_models::ImageClassifier;
 
-const SIDE: u32 = 224;
-/// The first word of the WordNet synset of each of ImageNet's 1,000 classes.
-const CLASSES: &str = include_str!("../imagenet-classes.txt");
+/// The first word of the WordNet synset of each of ImageNet's 1,000 classes, which timm's models leave unnamed.
+const IMAGENET_CLASSES: &str = include_str!("../imagenet-classes.txt");
 
-/// Prints the five likeliest ImageNet classes of a picture.
+/// Prints the five likeliest classes of a picture.
 #[derive(Parser)]
 struct Arguments {
     /// A PNG or JPEG file
     picture: PathBuf,
-    /// timm's resnet18 or resnet34: a Hugging Face id, or a folder with config.json and model.safetensors
+    /// A ViT, DINOv2 or ResNet with a classifier: a Hugging Face id, or a folder
     #[arg(long, value_name = "ID_OR_DIR", default_value = "timm/resnet18.a1_in1k")]
     model: String,
     /// cpu, cuda or wgpu
@@ -28,31 +26,25 @@ struct Arguments {
     device: String,
 }
 
-/// The largest square in the middle of the picture, upright and at the network's size.
-fn read_square(path: &Path) -> ImageResult<RgbImage> {
+fn read_upright(path: &Path) -> ImageResult<RgbImage> {
     let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
-    let side = picture.width().min(picture.height());
-    let square = picture.crop_imm((picture.width() - side) / 2, (picture.height() - side) / 2, side, side);
-    Ok(image::imageops::resize(&square.into_rgb8(), SIDE, SIDE, FilterType::CatmullRom))
+    Ok(picture.into_rgb8())
 }
 
 fn run(Arguments { picture, model, device }: Arguments) -> Result<(), Box<dyn Error>> {
-    let square = read_square(&picture).map_err(|error| format!("{}: {error}", picture.display()))?;
-    let device = devices::open(&device)?;
-    let model = ResNet::load(&Pretrained::open(|name| hub::file(&model, name))?, DType::F32, &device)?;
+    let picture = read_upright(&picture).map_err(|error| format!("{}: {error}", picture.display()))?;
+    let (device, shape) = (devices::open(&device)?, [picture.height(), picture.width(), 3]);
+    let classifier = ImageClassifier::load(model, &device)?;
+    let predictions = classifier.classify(&[Tensor::from_vec(picture.into_raw(), shape, &device)?])?.remove(0);
 
-    let pixels = Tensor::from_vec(square.into_raw(), [1, SIDE, SIDE, 3], &device)?;
-    let logits = no_grad(|| model.classify(&pixels))?.squeeze(0)?;
-    let classes: Vec<&str> = CLASSES.lines().collect();
-    if logits.numel() != classes.len() {
-        return Err(format!("the model has {} classes, not ImageNet's {}", logits.numel(), classes.len()).into());
-    }
-    let (probabilities, best) = logits.softmax(0)?.topk(5, 0, true)?;
-    for (probability, class) in probabilities.to_vec::<f32>()?.into_iter().zip(best.to_vec::<i64>()?) {
-        writeln!(io::stdout(), "{:5.1}%  {}", probability * 100.0, classes[class as usize])?;
+    let imagenet: Vec<&str> = IMAGENET_CLASSES.lines().collect();
+    let is_imagenet = predictions.len() == imagenet.len() && classifier.network().labels()[0] == "LABEL_0";
+    for prediction in predictions.iter().take(5) {
+        let label = if is_imagenet { imagenet[prediction.class()] } else { prediction.label() };
+        writeln!(io::stdout(), "{:5.1}%  {label}", prediction.score() * 100.0)?;
     }
     Ok(())
 }

@@ -1,13 +1,11 @@
-//! Compares sentences by their BERT embeddings.
+//! Compares sentences by their embeddings.
 
 use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use models::{Bert, Pretrained};
-use tensor_core::{DType, Tensor, no_grad};
-use tokenizers::{Encoding, PaddingParams, Tokenizer};
+use tensor_models::Embedder;
 
 /// Prints the cosine similarity of each sentence with every other.
 #[derive(Parser)]
@@ -26,35 +24,21 @@ struct Arguments {
     device: String,
 }
 
-fn run(Arguments { sentences, vectors, model, device }: Arguments) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let device = devices::open(&device)?;
-    let files = Pretrained::open(|name| hub::file(&model, name))?;
-    let model = Bert::load(&files, DType::F32, &device)?;
-    let path = files.file("tokenizer.json")?;
-    let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-    // A long sentence is to be refused, not silently cut.
-    tokenizer.with_truncation(None)?.with_padding(Some(PaddingParams::default()));
-
-    let encodings = tokenizer.encode_batch(sentences.clone(), true)?;
-    let (length, context) = (encodings[0].len(), model.context());
-    if length > context {
-        return Err(
-            format!("the longest sentence has {length} tokens, but the model's context holds only {context}").into()
-        );
+fn run(Arguments { sentences, vectors, model, device }: Arguments) -> Result<(), Box<dyn Error>> {
+    let embedder = Embedder::load(model, &devices::open(&device)?)?;
+    let embeddings = embedder.embed(&sentences)?.normalize(2.0, -1, 1e-12)?;
+    for (number, sentence) in (1..).zip(&sentences) {
+        let (count, most) = (embedder.count_tokens(sentence)?, embedder.max_length());
+        if count > most {
+            eprintln!("note: sentence {number} has {count} tokens, of which the model reads {most}");
+        }
     }
-    let matrix = |row: fn(&Encoding) -> &[u32]| {
-        Tensor::from_vec(encodings.iter().flat_map(row).copied().collect(), [encodings.len(), length], &device)
-    };
-    let embeddings = no_grad(|| model.embed(&matrix(Encoding::get_ids)?, &matrix(Encoding::get_attention_mask)?))?;
 
     let mut stdout = io::stdout().lock();
     if vectors || sentences.len() == 1 {
         for embedding in embeddings.iter(0)? {
-            writeln!(
-                stdout,
-                "{}",
-                embedding.to_vec::<f32>()?.iter().map(f32::to_string).collect::<Vec<_>>().join(" ")
-            )?;
+            let numbers: Vec<_> = embedding.to_vec::<f32>()?.iter().map(f32::to_string).collect();
+            writeln!(stdout, "{}", numbers.join(" "))?;
         }
         return Ok(());
     }

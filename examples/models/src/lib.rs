@@ -4,16 +4,10 @@
 
 #![forbid(unsafe_code)]
 
-mod bert;
 mod classifiers;
 mod gpt;
 mod nnue;
-mod pretrained;
-mod resnet;
 
-pub use bert::Bert;
 pub use classifiers::{cnn, mlp};
 pub use gpt::{Gpt, GptConfig};
 pub use nnue::Nnue;
-pub use pretrained::Pretrained;
-pub use resnet::ResNet;

@@ -1,7 +1,7 @@
 //! What can be checked without pretrained weights. `cargo xtask conformance models` compares the rest with PyTorch.
 
-use models::{Gpt, GptConfig, Pretrained, ResNet};
-use tensor_core::{DType, Result, Tensor, no_grad};
+use models::{Gpt, GptConfig};
+use tensor_core::{Result, Tensor, no_grad};
 use tensor_nn::{Init, Layer, Module};
 
 fn tiny_gpt() -> Result<Gpt> {
@@ -14,7 +14,6 @@ fn parameter_counts_are_pytorchs() -> Result<()> {
     assert_eq!(models::mlp(init)?.parameter_count(), 535_818);
     assert_eq!(models::cnn(init)?.parameter_count(), 421_834);
     assert_eq!(Gpt::new(GptConfig::gpt2(), init)?.parameter_count(), 124_439_808);
-    assert_eq!(ResNet::resnet18(1000, init)?.parameter_count(), 11_689_512);
     Ok(())
 }
 
@@ -26,23 +25,6 @@ fn a_cache_fed_in_pieces_gives_the_logits_of_the_whole_text() -> Result<()> {
         let logits = no_grad(|| model.next_logits(&ids.narrow(1, start, length)?, &mut caches))?;
         let error: f32 = logits.sub(whole.select(1, start + length - 1)?)?.abs()?.amax(..)?.item()?;
         assert!(error < 1e-5, "{error} after position {start}");
-    }
-    Ok(())
-}
-
-#[test]
-fn weights_in_shards_are_fetched_and_loaded() -> Result<()> {
-    let (remote, local, cpu) = (tempfile::tempdir()?, tempfile::tempdir()?, tensor_cpu::device());
-    let original = ResNet::resnet18(2, &mut Init::random(1, &cpu))?.state_dict();
-    std::fs::write(remote.path().join("config.json"), r#"{"architecture": "resnet18", "num_classes": 2}"#)?;
-    tensor_io::save_sharded(remote.path().join("model.safetensors.index.json"), &original, 20 << 20)?;
-
-    let fetch = |name: &str| {
-        std::fs::rename(remote.path().join(name), local.path().join(name)).map(|()| local.path().join(name))
-    };
-    let loaded = ResNet::load(&Pretrained::open(fetch)?, DType::F32, &cpu)?.state_dict();
-    for name in ["conv1.weight", "layer4.0.conv2.weight", "fc.bias"] {
-        assert!(loaded[name].equal(&original[name])?, "{name}");
     }
     Ok(())
 }

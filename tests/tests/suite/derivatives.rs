@@ -199,6 +199,8 @@ rows! {
     interpolate_nearest: |x [1, 1, 3]| x.interpolate(5, InterpolateMode::Nearest);
     interpolate_linear: |x [1, 1, 2, 2]| x.interpolate([3, 3], InterpolateMode::Linear { align_corners: false });
     interpolate_cubic: |x [1, 1, 2, 2]| x.interpolate([3, 2], InterpolateMode::Cubic { align_corners: true });
+    interpolate_antialias: |x [1, 1, 5, 2]| x.interpolate([2, 3], InterpolateMode::CubicAntialias);
+    stft: |x [2, 7], window [4]| x.stft(tensor_core::StftOptions::new(4).with_hop_length(3).with_window(window));
     softmax: |x [2, 3]| joined([x.softmax(0)?, x.softmax(1)?]);
     log_softmax: |x [2, 3]| x.log_softmax(1);
     causal_softmax: |x [2, 3]| x.causal_softmax();

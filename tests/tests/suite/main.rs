@@ -18,6 +18,7 @@ mod in_place;
 mod kv_cache;
 mod properties;
 mod quantized;
+mod signals;
 mod tracked_writes;
 mod training;
 mod traps;

@@ -1,13 +1,12 @@
 //! The cases of whole models: pretrained networks, and short training runs.
 
 use std::io;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use models::{Bert, Gpt, GptConfig, Pretrained, ResNet};
+use models::{Gpt, GptConfig};
 use serde_json::Value;
 use tensor_core::{DType, Device, Result, StateDict, Tensor, no_grad};
-use tensor_models::{Decoder, GenerationOptions, Generator};
+use tensor_models::{Decoder, GenerationOptions, Generator, ImageEncoder, TextEncoder, TextInputs};
 use tensor_nn::optim::{AdamW, Optimizer};
 use tensor_nn::{Activation, BatchNorm2d, Conv2d, Flatten, Init, Layer, Linear, MaxPool2d, Sequential, loss};
 use tensor_tests::{Report, Verdict};
@@ -54,11 +53,11 @@ impl<'a> Case<'a> {
         let Some(id) = self.description["model"].as_str() else { return self.training() };
         // A folder that is named like the case stands in for Hugging Face, on a machine without a network.
         let local = self.folder.join(self.name);
-        let files = Pretrained::open(|file| if local.is_dir() { Ok(local.join(file)) } else { download(id, file) })?;
-        match files.architecture() {
-            "bert" => self.embeddings(&files),
-            "resnet18" | "resnet34" => self.picture(&files),
-            _ => self.text(if local.is_dir() { &local } else { Path::new(id) }),
+        let source = if local.is_dir() { &local } else { Path::new(id) };
+        match self.description["picture"].as_str() {
+            Some(picture) => self.picture(source, picture),
+            None if self.tensors.get("embeddings").is_some() => self.embeddings(source),
+            None => self.text(source),
         }
     }
 
@@ -77,18 +76,24 @@ impl<'a> Case<'a> {
         if got == wanted { Ok(()) } else { Err(format!("greedy_ids: got {got:?}, not {wanted:?}").into()) }
     }
 
-    fn embeddings(&self, files: &Pretrained<'_>) -> Outcome {
-        let model = Bert::load(files, DType::F32, self.device)?;
-        let embeddings = no_grad(|| model.embed(self.tensors.require("ids")?, self.tensors.require("mask")?))?;
-        self.expect("embeddings", &embeddings, 1e-4)
+    fn embeddings(&self, source: &Path) -> Outcome {
+        let (model, mask) = (TextEncoder::load(source, self.device)?, self.tensors.require("mask")?);
+        let texts = TextInputs::new(self.tensors.require("ids")?).with_mask(mask);
+        let sums = no_grad(|| model.hidden_states(&texts))?.mul(mask.ne(0)?.unsqueeze(-1)?)?.sum(1)?;
+        self.expect("embeddings", &sums.normalize(2.0, -1, 1e-12)?, 1e-4)
     }
 
-    fn picture(&self, files: &Pretrained<'_>) -> Outcome {
-        let path = self.folder.join(self.description["picture"].as_str().unwrap_or_default());
+    fn picture(&self, source: &Path, name: &str) -> Outcome {
+        // The cases take the whole picture, without the model's own crop.
+        const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+        const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+        let path = self.folder.join(name);
         let picture = image::open(&path).map_err(|error| format!("{}: {error}", path.display()))?.into_rgb8();
-        let pixels = Tensor::from_slice(picture.as_raw(), [1, picture.height(), picture.width(), 3], self.device)?;
-        let model = ResNet::load(files, DType::F32, self.device)?;
-        self.expect("logits", &no_grad(|| model.classify(&pixels))?.squeeze(0)?, 1e-3)
+        let bytes = Tensor::from_slice(picture.as_raw(), [1, picture.height(), picture.width(), 3], self.device)?;
+        let pixels =
+            bytes.div(255.0)?.sub(Tensor::new(MEAN, self.device)?)?.div(Tensor::new(DEVIATION, self.device)?)?;
+        let model = ImageEncoder::load(source, self.device)?;
+        self.expect("logits", &no_grad(|| model.logits(&pixels.permute([0, 3, 1, 2])?))?.squeeze(0)?, 1e-3)
     }
 
     fn training(&self) -> Outcome {
@@ -129,23 +134,6 @@ fn small_cnn(init: &mut Init) -> Result<Sequential> {
         .with(Activation::LeakyRelu(0.1))
         .with(Flatten::new())
         .with(Linear::new(144, 10, init)?))
-}
-
-/// Asks the `hub` example, so that only this command pays for compiling an HTTP client. A build of the whole workspace
-/// has left it beside this program.
-fn download(id: &str, file: &str) -> io::Result<PathBuf> {
-    const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/hub/Cargo.toml");
-    let built = std::env::current_exe()?.with_file_name("hub").with_extension(std::env::consts::EXE_EXTENSION);
-    let output = if built.is_file() {
-        Command::new(built).args([id, file]).output()
-    } else {
-        Command::new("cargo").args(["run", "--quiet", "--manifest-path", MANIFEST, "--", id, file]).output()
-    };
-    let output = output.map_err(|error| io::Error::other(format!("cannot run `hub` to fetch {id}: {error}")))?;
-    if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
 }
 
 /// False for NaN.

@@ -1,5 +1,6 @@
 //! Resampling to another size, one spatial dimension at a time.
 
+use super::create::host_vec;
 use super::pool::{Statistic, adaptive_pool};
 use super::window::{PerAxis, extent, factors_along, from_volumes, resized, table, to_volumes};
 use crate::call::op;
@@ -28,6 +29,12 @@ pub enum InterpolateMode {
     },
     /// The mean of the inputs that it touches, as in adaptive average pooling.
     Area,
+    /// Linear with PyTorch's `antialias`, as Pillow resizes: the filter widens by the factor that a dimension shrinks
+    /// by, so every input counts.
+    #[doc(alias = "antialias")]
+    LinearAntialias,
+    /// Likewise for cubic convolution, here with `a = -0.5`.
+    CubicAntialias,
 }
 
 impl Tensor {
@@ -69,6 +76,8 @@ fn resample(input: &Tensor, size: PerAxis, mode: InterpolateMode) -> Result<Tens
         InterpolateMode::NearestExact => nearest(&volumes, dims, true)?,
         InterpolateMode::Linear { align_corners } => filtered(&volumes, dims, Filter::Linear, align_corners)?,
         InterpolateMode::Cubic { align_corners } => filtered(&volumes, dims, Filter::Cubic, align_corners)?,
+        InterpolateMode::LinearAntialias => antialiased(&volumes, dims, Filter::Linear)?,
+        InterpolateMode::CubicAntialias => antialiased(&volumes, dims, Filter::Cubic)?,
         InterpolateMode::Area => return adaptive_pool(input, size, rank, Statistic::Mean),
     };
     from_volumes(&output, input, rank)
@@ -114,15 +123,25 @@ impl Filter {
         }
     }
 
-    fn weight(self, distance: f64) -> f64 {
-        const A: f64 = -0.75;
+    /// The distance from which the weight is 0.
+    fn radius(self) -> f64 {
+        self.offsets().len() as f64 / 2.0
+    }
+
+    /// `a` is the cubic's slope at a distance of 1.
+    fn weight(self, distance: f64, a: f64) -> f64 {
         match self {
+            _ if distance >= self.radius() => 0.0,
             Filter::Linear => 1.0 - distance,
-            Filter::Cubic if distance <= 1.0 => ((A + 2.0) * distance - (A + 3.0)) * distance * distance + 1.0,
-            Filter::Cubic => A * (distance - 1.0) * (distance - 2.0).powi(2),
+            Filter::Cubic if distance <= 1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
+            Filter::Cubic => a * (distance - 1.0) * (distance - 2.0).powi(2),
         }
     }
 }
+
+/// PyTorch follows OpenCV without antialiasing, and Pillow with it.
+const CUBIC_SLOPE: f64 = -0.75;
+const ANTIALIASED_CUBIC_SLOPE: f64 = -0.5;
 
 fn filtered(input: &Tensor, dims: [usize; 5], filter: Filter, align_corners: bool) -> Result<Tensor> {
     input.check_float()?;
@@ -141,11 +160,48 @@ fn filtered(input: &Tensor, dims: [usize; 5], filter: Filter, align_corners: boo
         let term = |offset: i64| -> Result<Tensor> {
             let source = |i: usize| position(i).floor() as i64 + offset;
             let index = table(input, new, |i| source(i).clamp(0, old as i64 - 1))?;
-            let weights = factors_along(&result, dim, new, |i| filter.weight((position(i) - source(i) as f64).abs()))?;
+            let weight = |i: usize| filter.weight((position(i) - source(i) as f64).abs(), CUBIC_SLOPE);
+            let weights = factors_along(&result, dim, new, weight)?;
             result.index_select(dim, &index)?.mul(&weights)
         };
         let offsets = filter.offsets();
         result = offsets[1..].iter().try_fold(term(offsets[0])?, |sum, &offset| sum.add(term(offset)?))?;
+    }
+    result.cast(input.dtype())
+}
+
+fn antialiased(input: &Tensor, dims: [usize; 5], filter: Filter) -> Result<Tensor> {
+    input.check_float()?;
+    if input.numel() == 0 {
+        return input.reshaped(&dims);
+    }
+    let mut result = input.widened()?;
+    for (dim, old, new) in changes(input, dims) {
+        let scale = old as f64 / new as f64;
+        let stretch = scale.max(1.0);
+        let (centre, reach) = (|i: usize| (i as f64 + 0.5) * scale, filter.radius() * stretch);
+        let sources = |i: usize| (centre(i) - reach + 0.5) as usize..((centre(i) + reach + 0.5) as usize).min(old);
+        let weight = |i: usize, source: usize| {
+            filter.weight((source as f64 + 0.5 - centre(i)).abs() / stretch, ANTIALIASED_CUBIC_SLOPE)
+        };
+        let mut totals: Vec<f64> = host_vec(new)?;
+        totals.extend((0..new).map(|i| sources(i).map(|source| weight(i, source)).sum::<f64>()));
+
+        // A group of taps gathers about as many elements as the input has, however much it shrinks.
+        let group = old.div_ceil(new);
+        let term = |first_tap: usize| -> Result<Tensor> {
+            let tap = |entry: usize| (entry % new, sources(entry % new).start + first_tap + entry / new);
+            let index = table(input, group * new, |entry| tap(entry).1.min(old - 1) as i64)?;
+            let weights = factors_along(&result, dim, group * new, |entry| match tap(entry) {
+                (i, source) if sources(i).contains(&source) => weight(i, source) / totals[i],
+                _ => 0.0,
+            })?;
+            // A tap that only fills the group must not spread an infinity or a NaN.
+            let taps = weights.ne(0.0)?.where_cond(result.index_select(dim, &index)?, 0.0)?;
+            taps.unflatten(dim, [group, new])?.mul(weights.unflatten(0, [group, new])?)?.sum(dim)
+        };
+        let taps = (0..new).map(|i| sources(i).len()).max().unwrap_or(0);
+        result = (group..taps).step_by(group).try_fold(term(0)?, |sum, first_tap| sum.add(term(first_tap)?))?;
     }
     result.cast(input.dtype())
 }

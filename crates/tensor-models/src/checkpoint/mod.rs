@@ -53,6 +53,11 @@ impl Checkpoint {
         self.files.find(name)?.as_deref().map(Config::read).transpose()
     }
 
+    /// The same, for a file whose settings all have defaults.
+    pub fn config_or_empty(&self, name: &str) -> Result<Config> {
+        self.optional_config(name)?.map_or_else(|| Config::parse("{}", name), Ok)
+    }
+
     /// Makes parameters without values, in the dtype that the user asked for.
     pub fn init(&self, device: &Device) -> Init {
         Init::empty(device).with_dtype(self.dtype)
@@ -60,7 +65,12 @@ impl Checkpoint {
 
     /// Fetches the weights, and reads their names and shapes.
     pub fn weights(&self) -> Result<Weights> {
-        Weights::open(&self.files, self.dtype)
+        Weights::open(&self.files, "", self.dtype)
+    }
+
+    /// The same for a part of the model that has a folder of its own.
+    pub fn weights_in(&self, folder: &str) -> Result<Weights> {
+        Weights::open(&self.files, &format!("{folder}/"), self.dtype)
     }
 }
 

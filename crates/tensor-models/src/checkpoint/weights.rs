@@ -26,17 +26,22 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    pub(super) fn open(files: &Files, dtype: DType) -> Result<Weights> {
+    /// `folder` is empty, or ends in a slash.
+    pub(super) fn open(files: &Files, folder: &str, dtype: DType) -> Result<Weights> {
         for name in FILE_NAMES {
-            let Some(path) = files.find(name)? else { continue };
+            let Some(path) = files.find(&format!("{folder}{name}"))? else { continue };
             if name.ends_with(".json") {
-                fetch_shards(&path, files)?;
+                fetch_shards(&path, files, folder)?;
             }
             let reader = Reader::open(&path)?;
             let listing = reader.tensors().map(|(name, info)| (name.to_owned(), info.clone())).collect();
             return Ok(Weights { path, reader, listing, dtype });
         }
-        bail!(Io, "the model {files} has no weights: none of {}", FILE_NAMES.join(", "))
+        bail!(
+            Io,
+            "the model {files} has no weights: none of {}",
+            FILE_NAMES.map(|name| format!("{folder}{name}")).join(", ")
+        )
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -117,12 +122,12 @@ impl Weights {
 }
 
 /// Asks for each shard, so that it lies beside the index.
-fn fetch_shards(index: &Path, files: &Files) -> Result<()> {
+fn fetch_shards(index: &Path, files: &Files, folder: &str) -> Result<()> {
     let shards: BTreeMap<String, String> = Config::read(index)?.require("weight_map")?;
     // A name that leads to another folder is not fetched, and the reader refuses it.
     let plain: BTreeSet<_> =
         shards.values().filter(|file| Path::new(file).file_name() == Some(file.as_ref())).collect();
-    plain.into_iter().try_for_each(|file| files.require(file).map(drop))
+    plain.into_iter().try_for_each(|file| files.require(&format!("{folder}{file}")).map(drop))
 }
 
 enum Target {

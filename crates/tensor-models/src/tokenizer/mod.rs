@@ -1,6 +1,7 @@
 //! Text to token ids and back.
 
 mod stream;
+mod word_piece;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,14 +28,18 @@ const MAX_BYTES: u64 = 256 << 20;
 pub struct Tokenizer(Arc<tokenizers::Tokenizer>);
 
 impl Tokenizer {
-    /// Reads the model's `tokenizer.json`.
+    /// Reads the model's `tokenizer.json`, or else BERT's `vocab.txt`.
     pub fn load(source: impl Into<Pretrained>) -> Result<Tokenizer> {
         Tokenizer::from_checkpoint(&Checkpoint::open(source)?)
     }
 
     pub(crate) fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Tokenizer> {
-        let path = checkpoint.file("tokenizer.json")?;
-        let parsed = read_text(&path, MAX_BYTES)?.parse().map_err(tokenizer_error);
+        let is_whole =
+            checkpoint.optional_file("tokenizer.json")?.is_some() || checkpoint.optional_file("vocab.txt")?.is_none();
+        let path = checkpoint.file(if is_whole { "tokenizer.json" } else { "vocab.txt" })?;
+        let text = read_text(&path, MAX_BYTES)?;
+        let json = if is_whole { text } else { word_piece::tokenizer_json(&text, checkpoint)? };
+        let parsed = json.parse().map_err(tokenizer_error);
         parsed.and_then(Tokenizer::new).map_err(|error| error.context(path.display()))
     }
 

@@ -13,7 +13,7 @@ pub const START: u32 = 256;
 pub const END: u32 = 257;
 
 /// The same numbers as `values` in data/decoders.py.
-fn values(name: &str, count: usize) -> Vec<f32> {
+pub fn values(name: &str, count: usize) -> Vec<f32> {
     let seed = name.bytes().fold(0, |seed, byte| (seed * 31 + u32::from(byte)) % 10007);
     let offset = if name.contains("norm") || name.contains("ln_") { 1.0 } else { 0.0 };
     (0..count).map(|index| (offset + 0.4 * (f64::from(seed) + (index * index) as f64 * 0.37).sin()) as f32).collect()
@@ -64,7 +64,7 @@ pub fn tokenizer(vocabulary: Vec<String>, specials: &[&str], pre_tokenizer: Valu
     })
 }
 
-fn byte_tokenizer() -> Value {
+pub fn byte_tokenizer() -> Value {
     let mut stand_ins = '\u{100}'..;
     let spelling = |byte: u8| match byte {
         33..=126 | 161..=172 | 174.. => Some(char::from(byte)),

@@ -3,7 +3,12 @@
 mod batches;
 mod chat;
 mod decoder;
+mod encoder_fixture;
+mod encoders;
 mod fixture;
 mod generation;
 mod loading;
+mod pictures;
+mod sentences;
+mod seq2seq;
 mod text;

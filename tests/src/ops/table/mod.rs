@@ -20,6 +20,7 @@ mod optimizers;
 mod products;
 mod reductions;
 mod shapes;
+mod signals;
 mod unary;
 
 use tensor_core::{Result, Tensor};
@@ -36,6 +37,7 @@ const FAMILIES: &[fn(&str) -> Option<Op>] = &[
     indexing::find,
     products::find,
     layers::find,
+    signals::find,
     losses::find,
     optimizers::find,
 ];

@@ -67,7 +67,8 @@ fn check_logits(case: &Case<'_>, decoder: &Decoder, prompts: &[Vec<u32>], rows: 
         Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)
     };
     // Under LongRoPE the start of a long prompt has other logits alone, so the decoder refuses to go on from it.
-    let cached = in_parts(3).or_else(|error| if error.kind() == ErrorKind::Unsupported { in_parts(1) } else { Err(error) })?;
+    let cached =
+        in_parts(3).or_else(|error| if error.kind() == ErrorKind::Unsupported { in_parts(1) } else { Err(error) })?;
     for (way, logits) in [("no cache", decoder.forward_with(&ids, Some(&mask), None)?), ("a cache", cached)] {
         for (place, &row) in rows.iter().enumerate() {
             let got = logits.select(0, place)?.narrow(0, start(row), prompts[row].len())?;

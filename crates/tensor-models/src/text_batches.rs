@@ -1,0 +1,180 @@
+//! From texts to the batches that an encoder runs: tokenized, cut to length, and grouped so that little is padding.
+
+use std::cmp::Reverse;
+
+use tensor_core::{DType, Result, Tensor, no_grad};
+use tokenizers::utils::truncation::truncate_encodings;
+use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
+
+use crate::checkpoint::{Checkpoint, Config};
+use crate::error::ensure;
+use crate::tokenizer::tokenizer_error;
+use crate::{TextEncoder, TextInputs, Tokenizer};
+
+/// The most positions in a batch, unless one text has more. Products gain nothing from more rows, and the activations
+/// would leave the cache.
+const BATCH_POSITIONS: usize = 2048;
+/// The most positions of padding in a batch. Starting another batch costs about as much as this many.
+const BATCH_PADDING: usize = 48;
+
+/// A text or a pair of texts, tokenized.
+pub(crate) struct Row {
+    pub ids: Vec<u32>,
+    types: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct TextBatches {
+    pub tokenizer: Tokenizer,
+    /// The most tokens of a row, with the special ones.
+    pub max_length: usize,
+    /// Whether a longer row is cut, or else refused.
+    pub truncates: bool,
+    pub lowercases: bool,
+    side: TruncationDirection,
+    /// Whether Transformers' tokenizer would hand the token types on.
+    gives_types: bool,
+}
+
+impl TextBatches {
+    /// It cuts rows to the tokenizer's `model_max_length`.
+    pub fn read(checkpoint: &Checkpoint) -> Result<TextBatches> {
+        let tokenizer = Tokenizer::from_checkpoint(checkpoint)?;
+        let config = checkpoint.config_or_empty("tokenizer_config.json")?;
+        let class = config.get("tokenizer_class")?.or(checkpoint.config.get("tokenizer_class")?);
+        let class: String = class.map_or_else(|| checkpoint.config.require("model_type"), Ok)?;
+        let is_berts = ["bert", "BertTokenizer", "BertTokenizerFast"].contains(&class.as_str());
+        let inputs: Option<Vec<String>> = config.get("model_input_names")?;
+        let sides = [("right", TruncationDirection::Right), ("left", TruncationDirection::Left)];
+        Ok(TextBatches {
+            tokenizer,
+            // No limit is written as 1e30.
+            max_length: config.positive(config.either("model_max_length", "max_len"), f64::INFINITY)? as usize,
+            truncates: true,
+            lowercases: false,
+            side: config.choice("truncation_side", "right", &sides)?,
+            gives_types: inputs.map_or(is_berts, |inputs| inputs.iter().any(|name| name == "token_type_ids")),
+        })
+    }
+
+    /// Takes the settings of sentence-transformers' `Transformer` module, which must do `task`.
+    pub fn with_sentence_settings(mut self, checkpoint: &Checkpoint, task: &str) -> Result<TextBatches> {
+        let config: Config = checkpoint.config_or_empty("sentence_bert_config.json")?;
+        config.expect("transformer_task", task)?;
+        for key in ["processing_kwargs", "model_args", "tokenizer_args", "config_args"] {
+            config.expect(key, serde_json::json!({}))?;
+        }
+        for key in ["query_length", "document_length", "query_expansion"] {
+            config.expect(key, serde_json::Value::Null)?;
+        }
+        self.max_length = config.optional_size("max_seq_length")?.unwrap_or(self.max_length);
+        self.lowercases = config.or("do_lower_case", false)?;
+        Ok(self)
+    }
+
+    /// Cuts rows to `tokens`, which `network` must have room for.
+    pub fn cut_to(&mut self, tokens: usize, network: &TextEncoder) -> Result<()> {
+        let context = network.context_length();
+        ensure!(tokens <= context, InvalidArgument, "{tokens} tokens are more than the model's context of {context}");
+        (self.max_length, self.truncates) = (tokens, true);
+        Ok(())
+    }
+
+    fn encode(&self, text: &str) -> Result<Encoding> {
+        let lowered: Option<String> = self.lowercases.then(|| text.chars().flat_map(char::to_lowercase).collect());
+        self.tokenizer.inner().encode_fast(lowered.as_deref().unwrap_or(text), false).map_err(tokenizer_error)
+    }
+
+    fn special_count(&self, is_pair: bool) -> usize {
+        self.tokenizer.inner().get_post_processor().map_or(0, |processor| processor.added_tokens(is_pair))
+    }
+
+    /// The tokens of `text` before it is cut.
+    pub fn count(&self, text: &str) -> Result<usize> {
+        Ok(self.encode(text)?.len() + self.special_count(false))
+    }
+
+    /// Of a pair that is too long, the longer text is cut first.
+    pub fn row(&self, first: &str, second: Option<&str>) -> Result<Row> {
+        let (first, second) = (self.encode(first)?, second.map(|text| self.encode(text)).transpose()?);
+        let (specials, most) = (self.special_count(second.is_some()), self.max_length);
+        let length = specials + first.len() + second.as_ref().map_or(0, Encoding::len);
+        ensure!(length > 0, InvalidArgument, "a text has no tokens");
+        ensure!(
+            most > specials,
+            InvalidArgument,
+            "a maximum length of {most} leaves no room beside {specials} special tokens"
+        );
+        ensure!(
+            self.truncates || length <= most,
+            InvalidArgument,
+            "a text has {length} tokens, but the model's context holds only {most}"
+        );
+        let limit = TruncationParams { max_length: most - specials, direction: self.side, ..Default::default() };
+        let (mut first, mut second) = truncate_encodings(first, second, &limit).map_err(tokenizer_error)?;
+        // Else each cut-off part of one text would be paired with each of the other.
+        second.iter_mut().chain([&mut first]).for_each(|encoding| drop(encoding.take_overflowing()));
+        let whole = self.tokenizer.inner().post_process(first, second, true).map_err(tokenizer_error)?;
+        Ok(Row { ids: whole.get_ids().to_vec(), types: whole.get_type_ids().to_vec() })
+    }
+
+    /// Runs `rows` in batches of like length, without history. `run` gives `[batch, width]`, and the result is
+    /// `[rows, width]` in `f32` and in the order of `rows`.
+    pub fn run(
+        &self,
+        rows: &[Row],
+        network: &TextEncoder,
+        width: usize,
+        run: impl Fn(&TextInputs, &[usize]) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let device = network.body().words().device();
+        let mut order: Vec<usize> = (0..rows.len()).collect();
+        order.sort_by_key(|&row| Reverse(rows[row].ids.len()));
+        let lengths: Vec<usize> = order.iter().map(|&row| rows[row].ids.len()).collect();
+
+        let (mut results, mut start) = (vec![Tensor::zeros([0, width], DType::F32, &device)?], 0);
+        while start < rows.len() {
+            let batch = start..start + batch_size(&lengths[start..]);
+            let padded = |part: fn(&Row) -> &[u32]| {
+                TextInputs::padded(
+                    &order[batch.clone()].iter().map(|&row| part(&rows[row])).collect::<Vec<_>>(),
+                    &device,
+                )
+            };
+            let mut inputs = padded(|row| &row.ids)?;
+            if self.gives_types && network.body().has_token_types() {
+                inputs = inputs.with_token_types(padded(|row| &row.types)?.ids());
+            }
+            let result = no_grad(|| run(&inputs, &lengths[batch.clone()])?.cast(DType::F32)?.contiguous())?;
+            // A result that is deferred, or is a view, would keep the batch's hidden states alive.
+            results.push(result.copy()?);
+            results[results.len() - 1].evaluate()?;
+            start = batch.end;
+        }
+        let mut places = vec![0; rows.len()];
+        (0i64..).zip(order).for_each(|(place, row)| places[row] = place);
+        Tensor::cat(&results, 0)?.index_select(0, &Tensor::from_vec(places, rows.len(), &device)?)
+    }
+}
+
+/// How many of the rows with these falling `lengths` go into the next batch.
+fn batch_size(lengths: &[usize]) -> usize {
+    let (longest, mut padding) = (lengths[0], 0);
+    let fits = |&&length: &&usize| {
+        padding += longest - length;
+        padding <= BATCH_PADDING
+    };
+    lengths.iter().take((BATCH_POSITIONS / longest).max(1)).take_while(fits).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_ends_at_its_size_or_before_much_padding() {
+        assert_eq!(batch_size(&[8; 1000]), BATCH_POSITIONS / 8);
+        assert_eq!(batch_size(&[3 * BATCH_POSITIONS; 2]), 1);
+        assert_eq!(batch_size(&[200, 199, 198, 10, 10]), 3);
+    }
+}
