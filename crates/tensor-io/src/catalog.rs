@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{DType, Device, Error, ErrorKind, Result, Shape, Tensor};
+use tensor_core::{DType, Device, Error, ErrorKind, Quantization, Result, Shape, Tensor};
 
-use crate::{host, limits};
+use crate::{gguf, host, limits};
 
 /// The dtype and shape of a tensor in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorInfo {
     dtype: DType,
     shape: Shape,
+    quantization: Option<Quantization>,
 }
 
 impl TensorInfo {
@@ -22,7 +23,18 @@ impl TensorInfo {
         ensure!(rank <= limits::RANK, Format, "{rank} dimensions are over the limit of {}", limits::RANK);
         let bytes = dims.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
         ensure!(bytes.is_some_and(|bytes| bytes <= isize::MAX as usize), Format, "the shape {dims:?} overflows");
-        Ok(TensorInfo { dtype, shape: dims.into() })
+        Ok(TensorInfo { dtype, shape: dims.into(), quantization: None })
+    }
+
+    pub(crate) fn quantized(quantization: Quantization, dims: &[usize]) -> Result<TensorInfo> {
+        let (columns, block) = (dims.last().copied().unwrap_or(1), quantization.block_size());
+        ensure!(columns.is_multiple_of(block), Format, "a row of {columns} is no multiple of {quantization}'s {block}");
+        Ok(TensorInfo { quantization: Some(quantization), ..TensorInfo::new(DType::F32, dims)? })
+    }
+
+    /// How the elements are stored, if they are quantized. Their dtype is then `f32`.
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.quantization
     }
 
     /// The type of the elements.
@@ -37,7 +49,10 @@ impl TensorInfo {
 
     /// The bytes that the elements take.
     pub fn byte_len(&self) -> usize {
-        self.shape.numel() * self.dtype.size()
+        match self.quantization {
+            Some(quantization) => self.shape.numel() / quantization.block_size() * quantization.block_bytes(),
+            None => self.shape.numel() * self.dtype.size(),
+        }
     }
 }
 
@@ -47,6 +62,7 @@ pub struct Catalog {
     /// Entries that cannot be loaded, with the reason. They do not keep the others from being read by name.
     pub unreadable: IndexMap<String, Error>,
     pub metadata: BTreeMap<String, String>,
+    pub gguf_metadata: Option<gguf::Metadata>,
 }
 
 impl Catalog {

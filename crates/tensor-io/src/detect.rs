@@ -12,7 +12,7 @@ use crate::catalog::Opened;
 use crate::checked::read_vec;
 use crate::input::Input;
 use crate::shards::Index;
-use crate::{Format, binary, limits, npy, npz, safetensors, text, torch};
+use crate::{Format, binary, gguf, limits, npy, npz, safetensors, text, torch};
 
 /// Enough to tell every format.
 pub const HEAD_BYTES: usize = 512;
@@ -21,6 +21,7 @@ const TAR_MAGIC_AT: usize = 257;
 pub enum Content<'a> {
     Tensors(Opened<'a>),
     Index(Index),
+    Split(gguf::read::Part<'a>),
 }
 
 /// As [`open`]. The first byte of a safetensors file may be a digit, and only the name tells that from a table.
@@ -42,6 +43,9 @@ pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
         npy::open(input)
     } else if starts_with(binary::MAGIC) {
         binary::open(input)
+    } else if head.starts_with(gguf::MAGIC) && head.iter().take(8).any(|&byte| byte == 0) {
+        // The version tells it from a table whose header starts with these letters.
+        return gguf::read::open(input);
     } else if starts_with(b"PK\x03\x04") || starts_with(b"PK\x05\x06") {
         let archive = Archive::open(input)?;
         match torch::zipped::root(&archive) {
@@ -63,7 +67,7 @@ pub fn open(mut input: Input<'_>) -> Result<Content<'_>> {
     opened.map(Content::Tensors)
 }
 
-fn open_text(input: &mut dyn Read, len: u64, head: &[u8]) -> Result<Content<'static>> {
+fn open_text<'a>(input: &mut dyn Read, len: u64, head: &[u8]) -> Result<Content<'a>> {
     check_not_binary(head)?;
     if check_not_stand_in(head)?.starts_with('{') {
         limits::check_header(len, limits::HEADER_BYTES)?;

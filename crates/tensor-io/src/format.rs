@@ -8,7 +8,7 @@ use tensor_core::{Result, StateDict, Tensor};
 use zip::CompressionMethod;
 
 use crate::text::{listing, matrix};
-use crate::{binary, npy, npz, safetensors};
+use crate::{binary, gguf, npy, npz, safetensors};
 
 /// A format to write. What one cannot hold, such as metadata in NPZ, is an error and is never dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,10 +32,13 @@ pub enum Format {
     Tsv,
     /// `.txt` or `.dat`: as [`Csv`](Format::Csv), with spaces.
     Spaces,
+    /// `.gguf`: floats and signed integers of up to four dimensions. Only here does a quantized tensor stay so.
+    Gguf,
 }
 
-const EXTENSIONS: [(&str, Format); 9] = [
+const EXTENSIONS: [(&str, Format); 10] = [
     (".safetensors", Format::Safetensors),
+    (".gguf", Format::Gguf),
     (".tensors", Format::Binary),
     (".tensors.txt", Format::Text),
     (".npy", Format::Npy),
@@ -60,7 +63,7 @@ impl Format {
 
     /// Whether the format can hold a dict's metadata.
     pub fn holds_metadata(self) -> bool {
-        matches!(self, Format::Safetensors | Format::Binary | Format::Text)
+        matches!(self, Format::Safetensors | Format::Binary | Format::Text | Format::Gguf)
     }
 }
 
@@ -85,6 +88,7 @@ fn write_buffered(sink: &mut dyn Write, dict: &StateDict, format: Format) -> Res
         Format::Csv => matrix::write(sink, only_tensor(dict, format)?, ","),
         Format::Tsv => matrix::write(sink, only_tensor(dict, format)?, "\t"),
         Format::Spaces => matrix::write(sink, only_tensor(dict, format)?, " "),
+        Format::Gguf => gguf::write::write(sink, dict, &gguf::Metadata::new()),
     }?;
     Ok(sink.flush()?)
 }

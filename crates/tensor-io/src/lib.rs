@@ -1,4 +1,4 @@
-//! Reads and writes tensors: safetensors, NPY, NPZ, PyTorch checkpoints, text tables and two formats of its own.
+//! Reads and writes tensors: safetensors, GGUF, NPY, NPZ, PyTorch checkpoints, text tables and two formats of its own.
 //!
 //! ```
 //! use tensor_core::{StateDict, Tensor};
@@ -19,6 +19,7 @@
 //! | load or save a whole file | [`load`], [`save`], [`save_as`], [`save_sharded`] |
 //! | load or save a file of one array | [`load_tensor`], [`save_tensor`] |
 //! | list a file, read a part of it, fill existing tensors, or map it | [`Reader`] |
+//! | read or write GGUF's typed metadata | [`Reader::gguf_metadata`], [`save_gguf`] |
 //! | take columns of numbers and classes from a CSV file | [`Table`] |
 //! | use memory, a writer or a pipe | [`from_bytes`], [`to_bytes`], [`read`], [`write()`], [`StreamReader`] |
 
@@ -34,6 +35,7 @@ mod detect;
 mod disk;
 mod element;
 mod format;
+mod gguf;
 mod host;
 mod input;
 mod json;
@@ -62,6 +64,8 @@ use disk::replace::replace;
 
 pub use catalog::TensorInfo;
 pub use format::{Format, write};
+pub use gguf::write::save_gguf;
+pub use gguf::{GgufArray, GgufValue};
 pub use reader::Reader;
 pub use shards::write::save_sharded;
 pub use stream::StreamReader;

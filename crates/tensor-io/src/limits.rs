@@ -7,13 +7,25 @@ use tensor_core::internal::ensure;
 pub const HEADER_BYTES: u64 = 32 << 20;
 pub const NPY_HEADER_BYTES: u64 = 64 << 10;
 pub const RANK: usize = tensor_core::backend::MAX_RANK;
-/// Containers within containers in a pickle.
+/// All that comes before a GGUF file's data. The largest vocabularies in use take 15 MiB.
+pub const GGUF_HEADER_BYTES: u64 = 64 << 20;
+/// As in GGML.
+pub const GGUF_RANK: usize = 4;
+/// Containers within containers in a pickle, and arrays within arrays in GGUF.
 pub const NESTING: usize = 64;
 /// Values that a pickle makes or refers to.
 pub const PICKLE_VALUES: usize = 1 << 22;
 
 pub fn check_header(bytes: u64, limit: u64) -> Result<()> {
     ensure!(bytes <= limit, Format, "a header of {bytes} bytes is over the limit of {limit}");
+    Ok(())
+}
+
+pub fn check_gguf_counts(tensors: usize, keys: usize) -> Result<()> {
+    /// As many as fit in a JSON header. Models have a few thousand tensors, and a few dozen keys.
+    const MOST: usize = 1 << 18;
+    ensure!(tensors <= MOST, Format, "{tensors} tensors are over the limit of {MOST}");
+    ensure!(keys <= MOST, Format, "{keys} keys are over the limit of {MOST}");
     Ok(())
 }
 

@@ -13,9 +13,10 @@ use crate::input::Input;
 use crate::{Reader, TensorInfo};
 
 impl Reader<'static> {
-    /// As [`open`](Reader::open), but CPU tensors from safetensors and NPY files use the file's pages, without a copy.
+    /// As [`open`](Reader::open), but CPU tensors from safetensors, GGUF and NPY files use the file's pages, without a copy.
     ///
     /// Writing to such a tensor copies it first. Bools, big-endian and misaligned data, and other formats are copied.
+    /// So are quantized tensors, which a device lays out for its own kernels.
     ///
     /// # Safety
     ///

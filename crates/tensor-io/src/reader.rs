@@ -13,7 +13,7 @@ use crate::catalog::{Opened, Request, in_tensor};
 use crate::detect::{self, Content};
 use crate::disk::Tracked;
 use crate::input::Input;
-use crate::{TensorInfo, host, parallel, shards};
+use crate::{GgufValue, TensorInfo, gguf, host, parallel, shards};
 
 /// Less than this is read before a thread has started.
 const BYTES_PER_THREAD: usize = 1 << 20;
@@ -52,7 +52,7 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'static> {
-    /// Opens a file, or all the shards of an `*.index.json`.
+    /// Opens a file, all the shards of an `*.index.json`, or all the parts of a split GGUF file by its first.
     pub fn open(path: impl AsRef<Path>) -> Result<Reader<'static>> {
         Reader::from_path(path.as_ref(), &Input::open)
     }
@@ -68,6 +68,10 @@ impl Reader<'static> {
         let tracked = if path.is_file() { Some(Tracked::new(File::open(path)?, path)?) } else { None };
         let index = match detect::open_named(opener(path)?, path)? {
             Content::Tensors(opened) => return Ok(Some(Reader { path: Some(path.into()), opened, index: None })),
+            Content::Split(first) => {
+                let opened = gguf::read::open_split(first, path, opener)?;
+                return Ok(Some(Reader { path: Some(path.into()), opened, index: None }));
+            }
             Content::Index(index) => index,
         };
         let set = shards::read::open(&index, path, opener);
@@ -101,6 +105,7 @@ impl<'a> Reader<'a> {
         match detect::open(input)? {
             Content::Tensors(opened) => Ok(Reader { path: None, opened, index: None }),
             Content::Index(_) => bail!(Unsupported, "an index of shards can be opened only by its path"),
+            Content::Split(_) => bail!(Unsupported, "a split GGUF file can be opened only by its path"),
         }
     }
 
@@ -114,9 +119,14 @@ impl<'a> Reader<'a> {
         self.opened.catalog.unreadable.iter().map(|(name, reason)| (name.as_str(), reason))
     }
 
-    /// The file's metadata, which is empty if its format has none.
+    /// The file's metadata, which is empty if its format has none. Of GGUF's values, these are the strings.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.opened.catalog.metadata
+    }
+
+    /// All the metadata of a GGUF file, with its types. `None` for other formats.
+    pub fn gguf_metadata(&self) -> Option<&BTreeMap<String, GgufValue>> {
+        self.opened.catalog.gguf_metadata.as_ref()
     }
 
     /// Reads one tensor, and nothing of the others.
@@ -125,7 +135,7 @@ impl<'a> Reader<'a> {
         self.fetch(index, None, device)
     }
 
-    /// Reads one tensor and casts it. From safetensors and NPY it converts piece by piece, so that it needs little
+    /// Reads one tensor and casts it. From safetensors, GGUF and NPY it converts piece by piece, so that it needs little
     /// memory beside the result.
     pub fn read_as(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
         let (index, _) = self.find(name).map_err(|error| self.in_file(error))?;

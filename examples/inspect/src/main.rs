@@ -8,7 +8,7 @@ use clap::Parser;
 use tensor_core::{DType, Result, StateDict, Tensor};
 use tensor_io::{Format, Reader};
 
-/// Reads safetensors, NPY, NPZ, PyTorch checkpoints, shard indexes, text tables, .tensors and .tensors.txt
+/// Reads safetensors, GGUF, NPY, NPZ, PyTorch checkpoints, shard indexes, text tables, .tensors and .tensors.txt
 #[derive(Parser)]
 enum Command {
     /// Lists the names, dtypes, shapes and metadata
@@ -44,13 +44,15 @@ fn main() -> ExitCode {
 fn list(file: &Path) -> Result<()> {
     let (reader, mut out) = (Reader::open(file)?, io::stdout().lock());
     for (name, info) in reader.tensors() {
-        writeln!(out, "{name:?} {}{}", info.dtype(), info.shape())?;
+        let stored_as = info.quantization().map_or(info.dtype().to_string(), |quantization| quantization.to_string());
+        writeln!(out, "{name:?} {stored_as}{}", info.shape())?;
     }
     for (name, reason) in reader.unreadable() {
         writeln!(out, "{name:?} cannot be read: {reason}")?;
     }
-    for (key, value) in reader.metadata() {
-        writeln!(out, "metadata {key:?} = {value:?}")?;
+    match reader.gguf_metadata() {
+        Some(typed) => typed.iter().try_for_each(|(key, value)| writeln!(out, "metadata {key:?} = {value}"))?,
+        None => reader.metadata().iter().try_for_each(|(key, value)| writeln!(out, "metadata {key:?} = {value:?}"))?,
     }
     // An NPY file may be huge, and is listed from its header alone.
     let is_npy = matches!(Format::from_path(file), Ok(Format::Npy));
@@ -104,6 +106,13 @@ fn convert(input: &Path, output: &Path, only: &[String], deflate: bool) -> Resul
     };
     dict.iter().try_for_each(|(name, tensor)| warn_of_empty_rows(name, tensor))?;
     dict.metadata_mut().clone_from(reader.metadata());
+    match reader.gguf_metadata() {
+        Some(typed) if format == Format::Gguf => return tensor_io::save_gguf(output, &dict, typed),
+        Some(typed) if format.holds_metadata() && typed.len() > dict.metadata().len() => {
+            eprintln!("note: {} holds only strings as metadata, so the rest is left out", output.display());
+        }
+        _ => {}
+    }
     if !format.holds_metadata() && !dict.metadata().is_empty() {
         eprintln!("note: {} cannot hold the metadata, which is left out", output.display());
         dict.metadata_mut().clear();

@@ -2,6 +2,7 @@
 
 mod architectures;
 mod files;
+mod gguf;
 mod models;
 
 use std::error::Error;
@@ -50,6 +51,13 @@ enum Corpus {
         /// Run only these cases
         cases: Vec<String>,
     },
+    /// GGUF files: tensors, small models and vocabularies
+    Gguf {
+        /// The folder of cases
+        folder: PathBuf,
+        /// Run only these cases
+        cases: Vec<String>,
+    },
 }
 
 impl Conformance {
@@ -61,6 +69,7 @@ impl Conformance {
             Corpus::Files { folder } => files::run(&folder, &device, &mut report)?,
             Corpus::Models { folder, cases } => models::run(&folder, &cases, &device, &mut report)?,
             Corpus::Architectures { folder, cases } => architectures::run(&folder, &cases, &device, &mut report)?,
+            Corpus::Gguf { folder, cases } => gguf::run(&folder, &cases, &device, &mut report)?,
         }
         println!("{report}");
         if report.failed() > 0 || self.complete && !report.is_complete() {

@@ -30,7 +30,7 @@ pub fn open(index: &Index, path: &Path, opener: Opener<'_>) -> Result<(Opened<'s
             let (input, is_closed) = input.within_budget(&path)?;
             some_are_closed |= is_closed;
             let Content::Tensors(shard) = detect::open_named(input, &path)? else {
-                bail!(Format, "it is another index")
+                bail!(Format, "it is another index, or a part of a split file")
             };
             Ok(shard)
         });

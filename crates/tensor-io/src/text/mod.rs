@@ -40,7 +40,7 @@ pub fn decode(bytes: Vec<u8>) -> Result<String> {
     Ok(String::from_utf8(text).expect("only whole characters were changed"))
 }
 
-pub fn open(text: &str) -> Result<Opened<'static>> {
+pub fn open<'a>(text: &str) -> Result<Opened<'a>> {
     let Parsed { catalog, data, .. } = if listing::starts(text) { listing::parse(text) } else { matrix::parse(text) }?;
     Ok(Opened::new(catalog, move |index, Request { info, device, .. }| {
         Tensor::from_bytes(&data[index], info.shape(), info.dtype(), device)

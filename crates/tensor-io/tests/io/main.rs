@@ -6,6 +6,7 @@ mod checkpoints;
 mod crashes;
 mod damaged;
 mod foreign;
+mod gguf;
 mod memory;
 mod round_trip;
 #[cfg(unix)]

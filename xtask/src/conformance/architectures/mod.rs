@@ -16,6 +16,14 @@ type Outcome<T = ()> = Result<T, Verdict>;
 
 /// Runs the cases in `folder` that `names` lists, or all of them.
 pub fn run(folder: &Path, names: &[String], device: &Device, report: &mut Report) -> io::Result<()> {
+    for name in case_names(folder, names)? {
+        report.check(&name, || Case::load(folder.join(&name), device)?.check());
+    }
+    Ok(())
+}
+
+/// `names`, or if there are none, those of all cases in `folder`.
+pub fn case_names(folder: &Path, names: &[String]) -> io::Result<Vec<String>> {
     let unreadable = |error: io::Error| io::Error::other(format!("{}: {error}", folder.display()));
     let mut names = names.to_vec();
     if names.is_empty() {
@@ -30,10 +38,7 @@ pub fn run(folder: &Path, names: &[String], device: &Device, report: &mut Report
     if names.is_empty() {
         return Err(unreadable(io::Error::other("there is no case in it")));
     }
-    for name in &names {
-        report.check(name, || Case::load(folder.join(name), device)?.check());
-    }
-    Ok(())
+    Ok(names)
 }
 
 #[derive(Deserialize)]
