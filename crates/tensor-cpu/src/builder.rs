@@ -12,13 +12,16 @@ use crate::simd::Isa;
 use crate::threads::Threads;
 
 const MOST_THREADS: usize = 1024;
+const WINOGRAD: &str = "TENSOR_WINOGRAD";
+const ROUND_ACTIVATIONS: &str = "TENSOR_ROUND_ACTIVATIONS";
 
 /// The CPU: the same device on every call.
 ///
 /// It uses all cores and the widest vectors that the processor has, unless the environment says otherwise at the
-/// first call. `TENSOR_THREADS` sets the number of threads, `TENSOR_ISA` caps the instruction set, and
-/// `TENSOR_WINOGRAD=0` turns Winograd's method off, as [`Builder::with_threads`], [`Builder::with_isa`] and
-/// [`Builder::with_winograd`] do. A value that they would refuse is reported on stderr, and the default stands.
+/// first call. `TENSOR_THREADS`, `TENSOR_ISA`, `TENSOR_WINOGRAD` and `TENSOR_ROUND_ACTIVATIONS` do what
+/// [`Builder::with_threads`], [`Builder::with_isa`], [`Builder::with_winograd`] and
+/// [`Builder::with_activation_rounding`] do. A value that they would refuse is reported on stderr, and the default
+/// stands.
 ///
 /// ```
 /// assert_eq!(tensor_cpu::device(), tensor_cpu::device());
@@ -30,7 +33,8 @@ pub fn device() -> Device {
             setting.inspect_err(|error| eprintln!("warning: {error}; using the default")).ok()?
         }
         let threads = or_default(from_environment("TENSOR_THREADS", parse_threads));
-        let builder = Builder { winograd: or_default(switch("TENSOR_WINOGRAD")), ..Builder::new() };
+        let [winograd, rounds_activations] = [WINOGRAD, ROUND_ACTIVATIONS].map(|name| or_default(switch(name)));
+        let builder = Builder { winograd, rounds_activations, ..Builder::new() };
         Device::new(builder.backend(threads, or_default(from_environment("TENSOR_ISA", parse_isa))))
     });
     DEFAULT.clone()
@@ -38,7 +42,7 @@ pub fn device() -> Device {
 
 /// Makes a separate CPU device, with its own threads, buffer pool and counters.
 ///
-/// The thread count, the instruction set and the use of Winograd's method default to those of [`device`].
+/// What the environment sets for [`device`] is the default here too.
 ///
 /// ```
 /// let device = tensor_cpu::Builder::new().with_threads(1).with_memory_limit(1 << 30).build()?;
@@ -117,8 +121,10 @@ impl Builder {
             Some(name) => Some(parse_isa(name)?),
             None => from_environment("TENSOR_ISA", parse_isa)?,
         };
-        let winograd = if self.winograd.is_some() { self.winograd } else { switch("TENSOR_WINOGRAD")? };
-        Ok(Device::new(Builder { winograd, ..self.clone() }.backend(threads, isa)))
+        let or_switch = |given: Option<bool>, name| if given.is_some() { Ok(given) } else { switch(name) };
+        let winograd = or_switch(self.winograd, WINOGRAD)?;
+        let rounds_activations = or_switch(self.rounds_activations, ROUND_ACTIVATIONS)?;
+        Ok(Device::new(Builder { winograd, rounds_activations, ..self.clone() }.backend(threads, isa)))
     }
 
     pub(crate) fn backend(&self, threads: Option<usize>, isa: Option<Isa>) -> Cpu {

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use tensor_core::{ConvOptions, DType, Device, Result, Rng};
+use tensor_core::{ConvOptions, DType, Device, Quantization, Result, Rng};
 use tensor_cpu::Builder;
 
 fn convolve(device: &Device) -> Result<Vec<f32>> {
@@ -12,15 +12,29 @@ fn convolve(device: &Device) -> Result<Vec<f32>> {
     x.conv2d(&weight, None, ConvOptions::new())?.to_vec()
 }
 
+fn multiply(device: &Device) -> Result<Vec<f32>> {
+    let x = Rng::new(0).normal([4, 64], DType::F32, device)?;
+    x.linear(&x.quantize(Quantization::Q8_0)?, None)?.to_vec()
+}
+
 #[test]
-fn a_variable_turns_winograd_off_unless_the_builder_says_otherwise() -> Result<()> {
-    // SAFETY: no other thread reads the environment.
-    let set = |value| unsafe { std::env::set_var("TENSOR_WINOGRAD", value) };
-    set("never");
-    assert_eq!(Builder::new().build().unwrap_err().to_string(), "TENSOR_WINOGRAD must be 0 or 1, not \"never\"");
-    set("0");
-    let direct = convolve(&Builder::new().with_winograd(false).build()?)?;
-    assert!(convolve(&tensor_cpu::device())? == direct && convolve(&Builder::new().build()?)? == direct);
-    assert!(convolve(&Builder::new().with_winograd(true).build()?)? != direct);
+fn a_variable_turns_a_faster_method_off_unless_the_builder_says_otherwise() -> Result<()> {
+    type Method = (&'static str, fn(Builder, bool) -> Builder, fn(&Device) -> Result<Vec<f32>>);
+    let methods: [Method; 2] = [
+        ("TENSOR_WINOGRAD", Builder::with_winograd, convolve),
+        ("TENSOR_ROUND_ACTIVATIONS", Builder::with_activation_rounding, multiply),
+    ];
+    for (name, ..) in methods {
+        // SAFETY: no other thread reads the environment.
+        let set = |value| unsafe { std::env::set_var(name, value) };
+        set("never");
+        assert_eq!(Builder::new().build().unwrap_err().to_string(), format!("{name} must be 0 or 1, not \"never\""));
+        set("0");
+    }
+    for (_, with, run) in methods {
+        let plain = run(&with(Builder::new(), false).build()?)?;
+        assert!(run(&tensor_cpu::device())? == plain && run(&Builder::new().build()?)? == plain);
+        assert!(run(&with(Builder::new(), true).build()?)? != plain);
+    }
     Ok(())
 }

@@ -17,7 +17,7 @@ fn check(from: &[usize], to: &[usize], function: impl Fn(&Tensor) -> Result<Tens
         let x = Tensor::zeros(from, dtype, &device)?.requires_grad()?;
         let y = function(&x)?;
         assert_eq!((y.dims(), y.dtype()), (to, dtype));
-        assert_eq!(autograd::grad(&y.sum(..)?, [&x])?[0].dims(), from);
+        assert_eq!(autograd::grad(&y.sum(..)?, &[&x])?[0].dims(), from);
     }
     assert!(device.counters().peak_bytes < 1 << 20);
     Ok(())

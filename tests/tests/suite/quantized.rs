@@ -112,7 +112,7 @@ fn products_work_from_the_encoding_and_pass_gradients_on() -> Result<()> {
     ];
     let device = device();
     let x = normal(&device, 1, &[35, 256]).requires_grad()?;
-    for quantization in [Q4_0, Q8_0, Q6_K] {
+    for quantization in [Q4_0, Q8_0, Q6_K, F16, BF16] {
         let small = normal(&device, 2, &[3, 21, 256]).quantize(quantization)?;
         for (case, product) in products.into_iter().enumerate() {
             let [got, want] = [product(&x, &small)?, product(&x, &small.dequantize()?)?];
@@ -120,6 +120,27 @@ fn products_work_from_the_encoding_and_pass_gradients_on() -> Result<()> {
             let seed = normal(&device, 3, got.dims());
             let [got, want] = [got, want].map(|y| y.mul(&seed).unwrap().sum(..).unwrap().backward().unwrap());
             assert!(relative_error(&got[&x], &want[&x]) < 0.01, "{quantization}, case {case}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn halves_round_only_the_weights_and_take_half_the_memory() -> Result<()> {
+    let device = device();
+    for (quantization, dtype) in [(F16, DType::F16), (BF16, DType::BF16)] {
+        for (rows, depth, columns) in [(1, 3, 1), (1, 77, 50), (8, 200, 301), (70, 401, 130), (3, 9000, 5)] {
+            let (wide, held) = (normal(&device, 1, &[columns + 2, depth]), device.counters().live_bytes);
+            let small = wide.quantize(quantization)?;
+            assert!(device.counters().live_bytes - held <= 2 * wide.numel());
+            let halves = wide.cast(dtype)?;
+            assert!(small.dtype() == DType::F32 && small.equal(&halves.cast(DType::F32)?)?);
+            assert_eq!(halves.quantize(quantization)?.to_quantized_bytes()?, small.to_quantized_bytes()?);
+
+            let (x, bias) = (normal(&device, 2, &[rows, depth]), normal(&device, 3, &[columns]));
+            let weight = small.narrow(0, 1, columns)?;
+            let (got, want) = (x.linear(&weight, Some(&bias))?, x.linear(&weight.dequantize()?, Some(&bias))?);
+            assert!(relative_error(&got, &want) < 1e-5, "{quantization}, {rows} x {depth} x {columns}");
         }
     }
     Ok(())
@@ -196,6 +217,7 @@ fn what_cannot_be_quantized_is_refused_with_the_cause() -> Result<()> {
         (x.cast(DType::I32)?.quantize(Q8_0), "only floats"),
         (full(f32::NAN).quantize(Q4_0), "only finite values"),
         (full(1e9).quantize(Q4_1), "too large"),
+        (full(1e9).quantize(F16), "too large"),
         (Tensor::from_quantized_bytes(&[0; 17], 32, Q4_0, &device), "takes 18 bytes"),
         (Tensor::from_quantized_bytes(&[], [1usize << 40, 32], Q4_0, &device), "not 0"),
         (small.t()?.to_quantized_bytes().map(|_| x.clone()), "whole blocks"),

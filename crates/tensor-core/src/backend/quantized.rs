@@ -9,8 +9,8 @@ use std::ops::Range;
 use super::{Buffer, Memory, Outcome, View, ViewMut};
 use crate::ops::host_vec;
 pub use crate::quantized::encode::encode;
-pub use crate::quantized::fields::Fields;
-pub use crate::quantized::format::{FORMATS, Format, Levels, MINIMA, SCALES, Scale, with_format};
+pub use crate::quantized::fields::{Fields, decode};
+pub use crate::quantized::format::{Coding, FORMATS, Format, Levels, MINIMA, SCALES, Scale, with_format};
 use crate::{Quantization, Result};
 
 /// The form of a quantized matrix. It has elements, and its rows are whole blocks.
@@ -24,7 +24,7 @@ pub struct Encoding {
 impl Encoding {
     /// Of one row in GGML's layout.
     pub fn row_bytes(&self) -> usize {
-        self.quantization.format().bytes_of(self.columns)
+        self.quantization.bytes_of(self.columns)
     }
 }
 
@@ -66,26 +66,23 @@ pub trait QuantizedKernels: Memory {
 
     /// Fills `values` with these rows, which exist.
     fn decode(&self, matrix: Packed<'_>, rows: &[usize], values: &mut [f32]) -> Result<()> {
-        let (format, mut fields) = (matrix.encoding.quantization.format(), Fields::default());
-        let mut values = values.chunks_exact_mut(format.block);
+        let mut done = 0;
         for run in rows.chunk_by(|row, next| row + 1 == *next) {
             let mut bytes = host_vec(run.len() * matrix.encoding.row_bytes())?;
             bytes.resize(run.len() * matrix.encoding.row_bytes(), 0);
             self.unpack(matrix, run[0], &mut bytes)?;
-            for (block, values) in bytes.chunks_exact(format.bytes).zip(&mut values) {
-                fields.read(format, block);
-                fields.decode(format, values);
-            }
+            decode(matrix.encoding.quantization, &bytes, &mut values[done * matrix.encoding.columns..]);
+            done += run.len();
         }
         Ok(())
     }
 
     /// [`encode`], on whatever threads the backend has.
     fn encode(&self, quantization: Quantization, values: &[f32], bytes: &mut [u8]) -> Result<()> {
-        encode(quantization.format(), values, bytes)
+        encode(quantization, values, bytes)
     }
 
-    /// `output` is `[m, rows.len()]`. The input may be rounded to 8 bits in blocks of 32.
+    /// `output` is `[m, rows.len()]`. If the weight is in blocks, the input may be rounded to 8 bits in blocks of 32.
     fn quantized_product(&self, product: QuantizedProduct<'_>, output: ViewMut<'_>) -> Result<Outcome> {
         Ok(Outcome::Declined)
     }

@@ -178,7 +178,8 @@ fn attend(query: &Tensor, key: &Tensor, value: &Tensor, mut options: AttentionOp
     };
     let mask = options.mask.as_ref().map(|mask| {
         // Kernels read an `f32` mask as it is, and a cast would be as large as the scores.
-        let (mask, dtype) = (if mask.dtype() == DType::F32 { mask.dequantize()? } else { plain(mask)? }, query.dtype());
+        let mask = if mask.dtype() == DType::F32 { mask.dequantize()? } else { lowered(mask)?.dequantize()? };
+        let dtype = query.dtype();
         query.check_same_device(&mask)?;
         let allowed = [DType::Bool, DType::F32, dtype].contains(&mask.dtype());
         ensure!(allowed, DType, "the mask must be bool or {dtype}, not {}", mask.dtype());

@@ -1,9 +1,10 @@
 //! Choosing the scales and codes that stand best for a block of floats.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::fields::Fields;
-use super::format::{Format, Levels, MAX_GROUPS, MINIMA, Quantization, SCALES};
+use super::format::{Coding, Format, Levels, MAX_GROUPS, MINIMA, Quantization, SCALES};
+use crate::DType;
 use crate::error::{Result, ensure};
 
 /// By how many codes the groups of a large block try to stretch or shrink their range. A little clipping makes all other
@@ -18,9 +19,9 @@ impl Quantization {
     pub(super) fn check_encodable(self) -> Result<()> {
         use Quantization::*;
         ensure!(
-            matches!(self, Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4_K | Q5_K | Q6_K),
+            matches!(self, Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4_K | Q5_K | Q6_K | F16 | BF16),
             Unsupported,
-            "{self} can be read, but not made; the choices are Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K"
+            "{self} can be read, but not made; the choices are Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, F16 and BF16"
         );
         Ok(())
     }
@@ -28,7 +29,23 @@ impl Quantization {
 
 /// Encodes whole blocks in GGML's layout.
 #[inline]
-pub fn encode(format: &Format, values: &[f32], bytes: &mut [u8]) -> Result<()> {
+pub fn encode(quantization: Quantization, values: &[f32], bytes: &mut [u8]) -> Result<()> {
+    match quantization.coding() {
+        Coding::Blocks(format) => encode_blocks(format, values, bytes),
+        Coding::Halves(dtype) => values.iter().zip(bytes.as_chunks_mut().0).try_for_each(|(&value, bytes)| {
+            let (bits, fits) = match dtype == DType::F16 {
+                true => (f16::from_f32(value).to_bits(), f16::from_f32(value).is_finite()),
+                false => (bf16::from_f32(value).to_bits(), bf16::from_f32(value).is_finite()),
+            };
+            ensure!(fits || !value.is_finite(), InvalidArgument, "{value} is too large for {quantization}");
+            *bytes = bits.to_le_bytes();
+            Ok(())
+        }),
+    }
+}
+
+#[inline]
+fn encode_blocks(format: &Format, values: &[f32], bytes: &mut [u8]) -> Result<()> {
     let mut fields = Fields::default();
     for (values, bytes) in values.chunks_exact(format.block).zip(bytes.chunks_exact_mut(format.bytes)) {
         ensure!(values.iter().all(|value| value.is_finite()), InvalidArgument, "only finite values can be quantized");

@@ -4,9 +4,33 @@
 
 #![allow(missing_docs, reason = "only `Quantization` is public; the rest is for the backends")]
 
-use half::f16;
+use half::{bf16, f16};
 
-use super::format::{Format, Levels, MAX_GROUPS, MINIMA, Plane, SCALES, Scale};
+use super::format::{Coding, Format, Levels, MAX_GROUPS, MINIMA, Plane, Quantization, SCALES, Scale};
+use crate::DType;
+
+/// Decodes whole blocks in GGML's layout.
+#[inline]
+pub fn decode(quantization: Quantization, bytes: &[u8], values: &mut [f32]) {
+    match quantization.coding() {
+        Coding::Blocks(format) => {
+            let mut fields = Fields::default();
+            for (block, values) in bytes.chunks_exact(format.bytes).zip(values.chunks_exact_mut(format.block)) {
+                fields.read(format, block);
+                fields.decode(format, values);
+            }
+        }
+        Coding::Halves(dtype) => {
+            for (&bytes, value) in bytes.as_chunks().0.iter().zip(values) {
+                *value = if dtype == DType::F16 {
+                    f16::from_le_bytes(bytes).into()
+                } else {
+                    bf16::from_le_bytes(bytes).into()
+                };
+            }
+        }
+    }
+}
 
 pub struct Fields {
     /// The bits of the block's scale, and of the `f16` at [`Format::offset_at`].

@@ -8,6 +8,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::DType;
 use crate::error::{Error, Result, bail};
 
 /// A way to store floats in a few bits each, in blocks along the last dimension. These are GGML's, byte for byte.
@@ -45,6 +46,19 @@ pub enum Quantization {
     IQ4_XS,
     /// 4.25 bits: floats of 4 bits with a shared exponent. It can be read, but not made.
     MXFP4,
+    /// 16 bits: an `f16` for each element. Unlike a [`cast`](crate::Tensor::cast) it keeps the tensor's dtype, so that
+    /// weights take half the memory while everything else is computed in `f32`.
+    F16,
+    /// The same with a `bf16`.
+    BF16,
+}
+
+/// How a [`Quantization`] stores the elements.
+#[derive(Clone, Copy)]
+pub enum Coding {
+    Blocks(&'static Format),
+    /// Each by itself, as a little-endian float of this dtype.
+    Halves(DType),
 }
 
 use Quantization::*;
@@ -52,12 +66,12 @@ use Quantization::*;
 impl Quantization {
     /// The elements in a block. The last dimension of a quantized tensor is a multiple of it.
     pub const fn block_size(self) -> usize {
-        self.format().block
+        if let Coding::Blocks(format) = self.coding() { format.block } else { 1 }
     }
 
     /// The bytes of a block.
     pub const fn block_bytes(self) -> usize {
-        self.format().bytes
+        if let Coding::Blocks(format) = self.coding() { format.bytes } else { 2 }
     }
 
     /// This one if its blocks divide a row of `columns`, or else the one with smaller blocks that llama.cpp falls back
@@ -70,14 +84,24 @@ impl Quantization {
             Q4_K => Q5_0,
             Q5_K => Q5_1,
             Q6_K => Q8_0,
-            Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | IQ4_NL | MXFP4 => self,
+            Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | IQ4_NL | MXFP4 | F16 | BF16 => self,
         };
         [self, fallback].into_iter().find(|choice| columns.is_multiple_of(choice.block_size()))
     }
 
     #[doc(hidden)]
-    pub const fn format(self) -> &'static Format {
-        &FORMATS[self as usize]
+    pub const fn coding(self) -> Coding {
+        match self {
+            F16 => Coding::Halves(DType::F16),
+            BF16 => Coding::Halves(DType::BF16),
+            _ => Coding::Blocks(&FORMATS[self as usize]),
+        }
+    }
+
+    /// The bytes of this many elements, which make whole blocks.
+    #[doc(hidden)]
+    pub const fn bytes_of(self, elements: usize) -> usize {
+        (elements / self.block_size()).saturating_mul(self.block_bytes())
     }
 }
 
@@ -92,11 +116,12 @@ impl FromStr for Quantization {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Quantization> {
-        let names = FORMATS.map(|format| format.quantization.to_string());
-        let Some(position) = names.iter().position(|known| known.eq_ignore_ascii_case(name)) else {
+        let all = || FORMATS.iter().map(|format| format.quantization).chain([F16, BF16]);
+        let Some(found) = all().find(|known| known.to_string().eq_ignore_ascii_case(name)) else {
+            let names: Vec<_> = all().map(|known| known.to_string()).collect();
             bail!(InvalidArgument, "unknown quantization {name:?}; the choices are {}", names.join(", "))
         };
-        Ok(FORMATS[position].quantization)
+        Ok(found)
     }
 }
 
@@ -197,11 +222,6 @@ impl Format {
     pub const fn groups(&self) -> usize {
         self.block / self.group
     }
-
-    /// The bytes of this many elements, which make whole blocks.
-    pub const fn bytes_of(&self, elements: usize) -> usize {
-        elements / self.block * self.bytes
-    }
 }
 
 /// In the order of [`Quantization`].
@@ -242,13 +262,13 @@ pub const FORMATS: [Format; 13] = {
     ]
 };
 
-/// Evaluates `$body` with the constant `$F` standing for the position of `$quantization` in [`FORMATS`], so that code
+/// Evaluates `$body` with the constant `$F` standing for the position of `$format` in [`FORMATS`], so that code
 /// which is generic over that is compiled for each format.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __with_format {
-    ($quantization:expr, $F:ident => $body:expr) => {
-        $crate::__with_format!(@arms $quantization, $F, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12)
+    ($format:expr, $F:ident => $body:expr) => {
+        $crate::__with_format!(@arms $format.quantization, $F, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12)
     };
     (@arms $quantization:expr, $F:ident, $body:expr, $($position:literal)+) => {
         match $quantization as usize {

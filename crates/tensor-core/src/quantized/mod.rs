@@ -9,6 +9,7 @@ pub(crate) mod format;
 mod product;
 mod value;
 
+use format::Coding;
 pub use format::Quantization;
 pub(crate) use product::multiply;
 
@@ -51,7 +52,7 @@ pub fn from_quantized_reader(
 
 impl Tensor {
     /// The nearest values that `quantization` can hold, stored in it. The last dimension must be a multiple of its
-    /// [block](Quantization::block_size), and the values finite.
+    /// [block](Quantization::block_size), and the values in blocks finite.
     ///
     /// The result is a float tensor like any other, without history. Products and row look-ups work from the few bits,
     /// and pass gradients on to their other operand. Views, [`to_device`](Tensor::to_device) and a [`cast`](Tensor::cast)
@@ -69,11 +70,18 @@ impl Tensor {
                 return Ok(self.detach());
             }
             quantization.check_encodable()?;
-            let (columns, format) = (self.dims().last().map_or(1, |&columns| columns.max(1)), quantization.format());
+            if matches!(quantization.coding(), Coding::Halves(dtype) if dtype == self.dtype())
+                && cfg!(target_endian = "little")
+            {
+                let halves = self.to_bytes()?;
+                return Tensor::from_quantized_bytes(&halves, self.shape(), quantization, self.device())?
+                    .cast(self.dtype());
+            }
+            let columns = self.dims().last().map_or(1, |&columns| columns.max(1));
             let (rows, mut done) = (self.detach().reshaped(&[self.numel() / columns, columns])?, 0);
             from_quantized_reader(self.shape(), quantization, self.dtype(), self.device(), &mut |bytes| {
-                for bytes in bytes.chunks_mut(STRIP.div_ceil(columns) * format.bytes_of(columns)) {
-                    let count = bytes.len() / format.bytes_of(columns);
+                for bytes in bytes.chunks_mut(STRIP.div_ceil(columns) * quantization.bytes_of(columns)) {
+                    let count = bytes.len() / quantization.bytes_of(columns);
                     let values = rows.narrow(0, done, count)?.cast(DType::F32)?.to_vec()?;
                     self.device().backend().encode(quantization, &values, bytes)?;
                     done += count;
@@ -117,7 +125,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         op("from_quantized_bytes", (), || {
             let (shape, count) = (resolve_shape(&shape)?, bytes.len());
-            let needed = quantization.format().bytes_of(shape.numel());
+            let needed = quantization.bytes_of(shape.numel());
             ensure!(count == needed, Shape, "shape {shape} takes {needed} bytes in {quantization}, not {count}");
             from_quantized_reader(&shape, quantization, DType::F32, device, &mut |rows| {
                 Ok(std::io::Read::read_exact(&mut bytes, rows)?)

@@ -62,10 +62,12 @@ impl Value {
 
     /// Where the view lies among the storage's bytes in GGML's layout, if it is a run of whole blocks.
     pub(super) fn block_range(&self) -> Option<Range<usize>> {
-        let (format, layout) = (self.storage.packed()?.encoding.quantization.format(), &self.layout);
-        let is_whole = [layout.offset(), *layout.dims().last()?].iter().all(|count| count.is_multiple_of(format.block));
-        let start = format.bytes_of(layout.offset());
-        (is_whole && layout.is_contiguous()).then(|| start..start + format.bytes_of(layout.numel()))
+        let (quantization, layout) = (self.storage.packed()?.encoding.quantization, &self.layout);
+        let is_whole = [layout.offset(), *layout.dims().last()?]
+            .iter()
+            .all(|count| count.is_multiple_of(quantization.block_size()));
+        let start = quantization.bytes_of(layout.offset());
+        (is_whole && layout.is_contiguous()).then(|| start..start + quantization.bytes_of(layout.numel()))
     }
 
     /// From the row of the view's first element to that of its last.

@@ -15,10 +15,10 @@ use crate::memory::elements_mut;
 use crate::simd::{Float, Isa, Real, Vector, VectorOf, dispatch};
 use crate::threads::Disjoint;
 
-/// The operands are those of the first product.
-pub(super) struct Batch<'a, T> {
+/// The operands are those of the first product. The right one may be stored as a narrower `W`.
+pub(super) struct Batch<'a, T, W = T> {
     pub left: Matrix<'a, T>,
-    pub right: Matrix<'a, T>,
+    pub right: Matrix<'a, W>,
     pub bias: Option<Matrix<'a, T>>,
     pub output_strides: [usize; 2],
     pub alpha: f64,
@@ -37,14 +37,14 @@ struct Axis {
 }
 
 /// A block of one product's output, and what it depends on.
-pub(super) struct Part<'a, T> {
+pub(super) struct Part<'a, T, W = T> {
     pub left: Matrix<'a, T>,
-    pub right: Matrix<'a, T>,
+    pub right: Matrix<'a, W>,
     pub bias: Option<Matrix<'a, T>>,
     pub output: MatrixMut<'a, T>,
 }
 
-impl<T: Float> Part<'_, T> {
+impl<T: Float, W> Part<'_, T, W> {
     /// Sets an element of the output to `value + bias + beta * output`.
     #[inline(always)]
     pub fn update(&mut self, row: usize, column: usize, mut value: T::Real, beta: T::Real) {
@@ -77,16 +77,16 @@ impl<T: Float> Part<'_, T> {
 }
 
 /// The blocks of a task, each with the number of its product and its first column.
-pub(super) struct Parts<'a, T> {
-    batch: &'a Batch<'a, T>,
+pub(super) struct Parts<'a, T, W> {
+    batch: &'a Batch<'a, T, W>,
     steps: [usize; 2],
     remaining: usize,
     /// The product, row and column of the next block.
     next: [usize; 3],
 }
 
-impl<'a, T: Pod + Send + Sync> Iterator for Parts<'a, T> {
-    type Item = (Part<'a, T>, usize, usize);
+impl<'a, T: Pod + Send + Sync, W: Pod + Sync> Iterator for Parts<'a, T, W> {
+    type Item = (Part<'a, T, W>, usize, usize);
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
@@ -111,7 +111,20 @@ impl<'a, T: Pod + Send + Sync> Iterator for Parts<'a, T> {
     }
 }
 
-impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
+impl<T: Pod> Batch<'_, T> {
+    /// The same work, as `output^T = right^T @ left^T`.
+    pub fn transposed(mut self) -> Self {
+        (self.left, self.right) = (self.right.transposed(), self.left.transposed());
+        self.bias = self.bias.map(Matrix::transposed);
+        self.output_strides.reverse();
+        for axis in &mut self.axes {
+            (axis.left, axis.right) = (axis.right, axis.left);
+        }
+        self
+    }
+}
+
+impl<'a, T: Pod + Send + Sync, W: Pod + Sync> Batch<'a, T, W> {
     pub fn new(product: Product<'a>, output: &'a mut ViewMut<'_>) -> Self {
         let layout: &Layout = output.layout;
         let axis = |dim: usize| Axis {
@@ -154,17 +167,6 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
         }
     }
 
-    /// The same work, as `output^T = right^T @ left^T`.
-    pub fn transposed(mut self) -> Self {
-        (self.left, self.right) = (self.right.transposed(), self.left.transposed());
-        self.bias = self.bias.map(Matrix::transposed);
-        self.output_strides.reverse();
-        for axis in &mut self.axes {
-            (axis.left, axis.right) = (axis.right, axis.left);
-        }
-        self
-    }
-
     pub fn count(&self) -> usize {
         self.axes.iter().map(|axis| axis.size).product()
     }
@@ -190,7 +192,7 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
     }
 
     /// The left and right operands of product `index`.
-    pub fn operands(&self, index: usize) -> (Matrix<'a, T>, Matrix<'a, T>) {
+    pub fn operands(&self, index: usize) -> (Matrix<'a, T>, Matrix<'a, W>) {
         let [left, right, ..] = self.offsets(index);
         (self.left.shifted(left), self.right.shifted(right))
     }
@@ -198,13 +200,13 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
     /// Cuts each output into blocks of `steps` rows and columns, and runs tasks that take `per_task` blocks each.
     ///
     /// Each running task borrows a workspace. They are all made first, so a product that fails has written nothing.
-    pub fn for_each_part<W: Send>(
+    pub fn for_each_part<S: Send>(
         &mut self,
         cpu: &Cpu,
         steps: [usize; 2],
         per_task: usize,
-        workspace: &dyn Fn() -> Result<W>,
-        task: &(dyn Fn(Parts<'_, T>, &mut W) + Sync),
+        workspace: &dyn Fn() -> Result<S>,
+        task: &(dyn Fn(Parts<'_, T, W>, &mut S) + Sync),
     ) -> Result<()> {
         let (batch, [rows, _, columns]) = (&*self, self.sizes());
         let (down, across) = (rows.div_ceil(steps[0]), columns.div_ceil(steps[1]));
@@ -219,7 +221,7 @@ impl<'a, T: Pod + Send + Sync> Batch<'a, T> {
             return workspace().map(|mut workspace| task(parts(0), &mut workspace));
         }
         let idle =
-            Mutex::new((0..tasks.min(cpu.threads.count())).map(|_| workspace()).collect::<Result<SmallVec<[W; 4]>>>()?);
+            Mutex::new((0..tasks.min(cpu.threads.count())).map(|_| workspace()).collect::<Result<SmallVec<[S; 4]>>>()?);
         cpu.threads.for_each(tasks, |index| {
             let mut workspace = lock(&idle).pop().expect("no more tasks run at once than there are threads");
             task(parts(index), &mut workspace);

@@ -27,7 +27,10 @@ pub(super) fn run<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
     let [across, down] = [1, 0].map(|dim| batch.output_strides[dim] == 1);
     let swap = cost(tile, batch.right.transposed(), batch.left.transposed(), down)
         < cost(tile, batch.left, batch.right, across);
-    let mut batch = if swap { batch.transposed() } else { batch };
+    run_unswapped(cpu, if swap { batch.transposed() } else { batch })
+}
+
+pub(super) fn run_unswapped<T: Float, W: Float<Real = T::Real>>(cpu: &Cpu, mut batch: Batch<'_, T, W>) -> Result<()> {
     if let Some(plan) = Plan::for_deep(cpu.isa, &batch) {
         return plan.compute_deep(cpu, batch);
     }
@@ -97,7 +100,7 @@ struct Plan<R> {
 }
 
 impl<R: Real> Plan<R> {
-    fn new<T: Float<Real = R>>(isa: Isa, threads: usize, batch: &Batch<'_, T>) -> Self {
+    fn new<T: Float<Real = R>, W: Float<Real = R>>(isa: Isa, threads: usize, batch: &Batch<'_, T, W>) -> Self {
         let ([m, k, n], count, tile) = (batch.sizes(), batch.count(), Tile::of::<R>(isa));
         let wide = size_of::<T>() == size_of::<R>();
         let staged = !wide || (batch.output_strides[1] != 1 && n > 1);
@@ -114,7 +117,8 @@ impl<R: Real> Plan<R> {
 
         // Packing pays when the copy is read often, or lies much closer together than the original.
         let compact = depth * batch.right.strides[0] * size_of::<R>() <= 16 << 10;
-        let packs_right = !(wide && batch.right.has_dense_rows() && n % tile.lanes == 0 && compact);
+        let packs_right =
+            size_of::<W>() != size_of::<R>() || !(batch.right.has_dense_rows() && n % tile.lanes == 0 && compact);
         let copies_left = !wide || (!batch.left.has_dense_rows() && columns > 2 * tile.columns && m * k > 4096);
         let scratch = [
             if packs_right { Panels::<R>::packed_length(isa, [depth, columns]) } else { 0 },
@@ -128,14 +132,18 @@ impl<R: Real> Plan<R> {
     }
 
     /// A plan for one product that is deep, and whose output is too small to share among threads.
-    fn for_deep<T: Float<Real = R>>(isa: Isa, batch: &Batch<'_, T>) -> Option<Self> {
+    fn for_deep<T: Float<Real = R>, W: Float<Real = R>>(isa: Isa, batch: &Batch<'_, T, W>) -> Option<Self> {
         let [m, k, n] = batch.sizes();
         let plan = (batch.count() == 1 && m <= 128 && k >= DEEP_SHARES / 2 * DEPTH).then(|| Plan::new(isa, 1, batch));
         plan.filter(|plan| plan.rows >= m && plan.columns >= n)
     }
 
     /// Tasks sum shares of the depth, which are then added in order.
-    fn compute_deep<T: Float<Real = R>>(&self, cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
+    fn compute_deep<T: Float<Real = R>, W: Float<Real = R>>(
+        &self,
+        cpu: &Cpu,
+        mut batch: Batch<'_, T, W>,
+    ) -> Result<()> {
         let ([m, k, n], (left, right)) = (batch.sizes(), batch.operands(0));
         let share = k.div_ceil(DEEP_SHARES).next_multiple_of(self.depth);
         let stride = n.next_multiple_of(MAX_LANES);
@@ -155,7 +163,7 @@ impl<R: Real> Plan<R> {
         })
     }
 
-    fn compute<T: Float<Real = R>>(&self, part: Part<'_, T>, scratch: &mut [R]) {
+    fn compute<T: Float<Real = R>, W: Float<Real = R>>(&self, part: Part<'_, T, W>, scratch: &mut [R]) {
         let Part { left, right, bias, mut output } = part;
         let (operands, scratch) = scratch.split_at_mut(self.scratch[0] + self.scratch[1]);
         let (stage, widened_bias) = scratch.split_at_mut(self.scratch[2]);
@@ -206,10 +214,10 @@ impl<R: Real> Plan<R> {
         Update { beta: R::ONE, ..update }
     }
 
-    fn accumulate<T: Float<Real = R>>(
+    fn accumulate<T: Float<Real = R>, W: Float<Real = R>>(
         &self,
         left: Matrix<'_, T>,
-        right: Matrix<'_, T>,
+        right: Matrix<'_, W>,
         mut output: MatrixMut<'_, R>,
         update: Update<'_, R>,
         scratch: &mut [R],

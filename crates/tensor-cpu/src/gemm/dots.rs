@@ -37,13 +37,14 @@ impl<'a, R: Real> Arranged<'a, R> {
         padded::<R>(depth.next_multiple_of(TERM_UNIT))
     }
 
-    pub fn write<T: Float<Real = R>>(isa: Isa, rows: Matrix<'_, T>, buffer: &mut [R]) {
+    /// For lines of `W`.
+    pub fn write<T: Float<Real = R>, W: Float>(isa: Isa, rows: Matrix<'_, T>, buffer: &mut [R]) {
         let ([count, depth], stride) = (rows.shape, Self::stride(rows.shape[1]));
         copied(isa, rows, buffer, stride);
         dispatch!(isa, S => for row in buffer.chunks_exact_mut(stride).take(count) {
             row[depth..].fill(R::ZERO);
             let lanes = R::Vector::<S>::LANES;
-            for pair in row.chunks_exact_mut(2 * lanes).filter(|_| T::SPACING == 2) {
+            for pair in row.chunks_exact_mut(2 * lanes).filter(|_| W::SPACING == 2) {
                 let (even, odd) = R::Vector::<S>::load(pair).unzip(Vector::load(&pair[lanes..]));
                 even.store(pair);
                 odd.store(&mut pair[lanes..]);

@@ -24,24 +24,22 @@ const TASK_BYTES: usize = 256 << 10;
 /// Reading an element from memory takes about as long as so many multiplications.
 const READ_WORK: usize = 4;
 
-pub(super) fn suits<T: Float>(left: Matrix<'_, T>, right: Matrix<'_, T>) -> bool {
+pub(super) fn suits<T: Float, W: Float>(left: Matrix<'_, T>, right: Matrix<'_, W>) -> bool {
     let [depth, columns] = right.shape;
-    left.shape[0] <= (depth / TERMS_PER_ROW).clamp(ALWAYS_ROWS, *KNOB)
+    left.shape[0] <= (depth / TERMS_PER_ROW).clamp(ALWAYS_ROWS, MAX_ROWS)
         && right.strides[0] == 1
         && depth >= 16
         && (depth <= MAX_NARROW_DEPTH || columns >= NARROW_COLUMNS)
 }
-static KNOB: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("KNOB").map_or(MAX_ROWS, |v| v.parse().unwrap()));
 
-pub(super) fn run<T: Float>(cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
+pub(super) fn run<T: Float, W: Float<Real = T::Real>>(cpu: &Cpu, mut batch: Batch<'_, T, W>) -> Result<()> {
     let ([m, k, n], count) = (batch.sizes(), batch.count());
     // No bit depends on how the columns are divided, so the threads get equal shares.
     let work = count.saturating_mul(k * n).saturating_mul(m.max(READ_WORK));
     let threads = cpu.threads.count().min(work / TASK_WORK).max(1);
-    let tasks = (count * (k * n * size_of::<T>()).div_ceil(TASK_BYTES)).next_multiple_of(threads);
+    let tasks = (count * (k * n * size_of::<W>()).div_ceil(TASK_BYTES)).next_multiple_of(threads);
     let columns = n.div_ceil(tasks / count).next_multiple_of(LINE_UNIT).min(n);
-    let per_task = (TASK_BYTES / size_of::<T>() / (k * columns)).min(count / threads).max(1);
+    let per_task = (TASK_BYTES / size_of::<W>() / (k * columns)).min(count / threads).max(1);
 
     let (alpha, beta) = (T::Real::from_f64(batch.alpha), T::Real::from_f64(batch.beta));
     let (block_rows, left_length) = (even_step(m, BLOCK_ROWS, 4).min(m), Arranged::<T::Real>::length([m, k]));
@@ -51,7 +49,7 @@ pub(super) fn run<T: Float>(cpu: &Cpu, mut batch: Batch<'_, T>) -> Result<()> {
         let (left, sums) = memory.split_at_mut(left_length);
         for (mut part, product, _) in parts {
             if held.replace(product) != Some(product) {
-                Arranged::write(cpu.isa, part.left, left);
+                Arranged::write::<T, W>(cpu.isa, part.left, left);
             }
             let width = part.right.shape[1];
             for rows in pieces(0..m, block_rows) {

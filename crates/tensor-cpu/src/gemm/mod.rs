@@ -61,3 +61,13 @@ fn floats<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
         blocked::run(cpu, batch)
     }
 }
+
+/// A product in `f32` whose right operand is stored in halves.
+pub(crate) fn by_halves<W: Float<Real = f32>>(cpu: &Cpu, product: Product<'_>, mut output: ViewMut<'_>) -> Result<()> {
+    let batch = Batch::<f32, W>::new(product, &mut output);
+    if few_rows::suits(batch.left, batch.right) {
+        few_rows::run(cpu, batch)
+    } else {
+        blocked::run_unswapped(cpu, batch)
+    }
+}

@@ -4,7 +4,6 @@
 //! formed in the same order however many rows there are, so its result does not depend on the others.
 
 use half::f16;
-use tensor_core::Quantization;
 use tensor_core::backend::quantized::{FORMATS, Format, Levels, Scale, with_format};
 
 use super::inputs::Run;
@@ -18,8 +17,8 @@ const LOOKAHEAD: usize = 2048;
 /// Adds the product of a panel with the runs of as many rows of inputs as there are sums.
 pub(super) type Kernel = fn(&[u8], &[Run], &mut [[f32; ROWS]]);
 
-pub(super) fn select(set: DotSet, quantization: Quantization) -> Kernel {
-    select_dots!(set, D => with_format!(quantization, F => enter::<D, F> as Kernel))
+pub(super) fn select(set: DotSet, format: &Format) -> Kernel {
+    select_dots!(set, D => with_format!(format, F => enter::<D, F> as Kernel))
 }
 
 fn enter<D: Dots, const F: usize>(panel: &[u8], inputs: &[Run], sums: &mut [[f32; ROWS]]) {

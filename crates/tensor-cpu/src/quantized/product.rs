@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use tensor_core::Result;
-use tensor_core::backend::quantized::QuantizedProduct;
+use tensor_core::backend::quantized::{Format, QuantizedProduct};
 use tensor_core::backend::{Outcome, ViewMut};
 
 use super::inputs::{self, Run};
+use super::kernel;
 use super::panel::{ROWS, RUN};
-use super::{kernel, panel_bytes};
+use super::repack::panel_bytes;
 use crate::Cpu;
 use crate::memory::bytes;
 use crate::simd::dots::DotSet;
@@ -20,16 +21,23 @@ const TILE: usize = 32;
 /// The weights in a task. With one row of inputs they take a few microseconds to arrive from memory.
 const TASK_BYTES: usize = 32 << 10;
 
-pub(super) fn run(cpu: &Cpu, set: DotSet, product: QuantizedProduct<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+pub(super) fn run(
+    cpu: &Cpu,
+    set: DotSet,
+    format: &Format,
+    product: QuantizedProduct<'_>,
+    output: ViewMut<'_>,
+) -> Result<Outcome> {
     let QuantizedProduct { input, weight, rows, bias } = product;
-    let (count, columns, panel_bytes) = (input.dims()[0], weight.encoding.columns, panel_bytes(weight.encoding));
+    let (count, columns, panel_bytes) =
+        (input.dims()[0], weight.encoding.columns, panel_bytes(format, weight.encoding.columns));
     let (values, bias) = (cpu.read_singles(input)?, bias.map(|bias| cpu.read_singles(bias)).transpose()?);
     let (mut runs, tile_runs) = (cpu.scratch::<Run>(count * columns / RUN)?, TILE * columns / RUN);
     cpu.threads.for_each_chunk(&mut runs, tile_runs, |tile, runs| {
         inputs::round(cpu.isa, &values[tile * TILE * columns..][..runs.len() * RUN], columns, runs);
     });
 
-    let (kernel, packed) = (kernel::select(set, weight.encoding.quantization), bytes(weight.buffer));
+    let (kernel, packed) = (kernel::select(set, format), bytes(weight.buffer));
     let (panels, tiles) = (rows.start / ROWS..rows.end.div_ceil(ROWS), count.div_ceil(TILE));
     let panels_in_task = (TASK_BYTES / panel_bytes).max(1);
     cpu.write_singles(Some(output), &mut |output| {

@@ -1,7 +1,7 @@
 //! Every format on every instruction set, against core's decoder and sums in `f64`.
 
-use tensor_core::backend::quantized::{Encoding, FORMATS, Fields, Format, Packed, QuantizedProduct, Scale};
-use tensor_core::backend::{Layout, QuantizedKernels};
+use tensor_core::backend::quantized::{Encoding, FORMATS, Fields, Format, Packed, QuantizedProduct, Scale, decode};
+use tensor_core::backend::{Layout, Outcome, QuantizedKernels};
 use tensor_core::{DType, Rng};
 
 use super::product;
@@ -14,7 +14,7 @@ const COLUMNS: usize = 512;
 
 /// Any bits, but for scales of an ordinary size. The first rows have the extreme codes, which overflow a careless sum.
 fn any_blocks(format: &Format, rng: &mut Rng) -> Vec<u8> {
-    let mut bytes: Vec<u8> = (0..format.bytes_of(ROWS * COLUMNS)).map(|_| rng.next_u64() as u8).collect();
+    let mut bytes: Vec<u8> = (0..format.quantization.bytes_of(ROWS * COLUMNS)).map(|_| rng.next_u64() as u8).collect();
     for (position, block) in bytes.chunks_mut(format.bytes).enumerate() {
         let mut fields = Fields::default();
         fields.read(format, block);
@@ -30,11 +30,8 @@ fn any_blocks(format: &Format, rng: &mut Rng) -> Vec<u8> {
 }
 
 fn decoded(format: &Format, bytes: &[u8]) -> Vec<f32> {
-    let (mut values, mut fields) = (vec![0.0; ROWS * COLUMNS], Fields::default());
-    for (block, values) in bytes.chunks(format.bytes).zip(values.chunks_mut(format.block)) {
-        fields.read(format, block);
-        fields.decode(format, values);
-    }
+    let mut values = vec![0.0; ROWS * COLUMNS];
+    decode(format.quantization, bytes, &mut values);
     values
 }
 
@@ -49,7 +46,7 @@ fn repacking_loses_no_bit_and_adds_little() {
     let (cpu, rng) = (Builder::new().backend(Some(2), None), &mut Rng::new(0));
     for (position, format) in FORMATS.iter().enumerate() {
         assert_eq!(format.quantization as usize, position);
-        let bytes: Vec<u8> = (0..format.bytes_of(ROWS * COLUMNS)).map(|_| rng.next_u64() as u8).collect();
+        let bytes: Vec<u8> = (0..format.quantization.bytes_of(ROWS * COLUMNS)).map(|_| rng.next_u64() as u8).collect();
         with_matrix(&cpu, format, &bytes, |matrix| {
             let row_bytes = matrix.encoding.row_bytes();
             assert!(matrix.buffer.byte_len() as f64 <= 1.04 * (ROWS.next_multiple_of(16) * row_bytes) as f64);
@@ -83,7 +80,8 @@ fn products_of_inputs_that_need_no_rounding_are_exact_and_do_not_depend_on_the_o
                     let mut output = cpu.scratch::<f32>(count * rows.len()).unwrap();
                     let [from, to] = [COLUMNS, rows.len()].map(|width| Layout::contiguous(&[count, width]));
                     let product = QuantizedProduct { input: held.view(DType::F32, &from), weight, rows, bias: None };
-                    product::run(&cpu, set, product, output.view_mut(DType::F32, &to)).unwrap();
+                    let outcome = product::run(&cpu, set, format, product, output.view_mut(DType::F32, &to));
+                    assert!(matches!(outcome, Ok(Outcome::Done)));
                     output.to_vec()
                 };
                 let all = multiply(&inputs, 0..ROWS);

@@ -64,7 +64,12 @@ impl TensorType {
     }
 
     pub fn code(self) -> Option<u32> {
-        SUPPORTED.iter().find(|known| known.1 == self).map(|known| known.0)
+        let stored = match self {
+            Quantized(Quantization::F16) => Plain(DType::F16),
+            Quantized(Quantization::BF16) => Plain(DType::BF16),
+            _ => self,
+        };
+        SUPPORTED.iter().find(|known| known.1 == stored).map(|known| known.0)
     }
 
     pub fn info(self, dims: &[usize]) -> Result<TensorInfo> {

@@ -156,7 +156,8 @@ fn a_reranker_reads_pairs_with_their_types_and_cuts_the_longer_text() -> Result<
 #[test]
 fn a_classifier_names_its_classes_and_scores_them_as_its_problem_asks() -> Result<()> {
     let names = ["bad", "fair", "good"];
-    let problems: [(Value, fn(&Tensor) -> Result<Tensor>); 3] = [
+    type Squash = fn(&Tensor) -> Result<Tensor>;
+    let problems: [(Value, Squash); 3] = [
         (json!(null), |x| x.softmax(0)),
         (json!("multi_label_classification"), |x| x.sigmoid()),
         (json!("regression"), |x| x.copy()),

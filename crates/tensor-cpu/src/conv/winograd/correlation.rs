@@ -133,7 +133,7 @@ impl Correlation<'_> {
             }
             let block = tiling.block(index);
             let (mut images, mut sums) = (cpu.scratch(image_layout.len())?, cpu.scratch(sum_layout.len())?);
-            self.from.analyse(cpu, Map::FromInput, self.source, (&block, 0..depth), (&mut images, image_layout))?;
+            self.from.analyse(cpu, Map::Input, self.source, (&block, 0..depth), (&mut images, image_layout))?;
             for channels in pieces(0..self.to.channels, columns) {
                 let (tiles, width) = (block.tiles(), whole_vectors(cpu, channels.len()));
                 for point in 0..POINTS {
@@ -164,7 +164,7 @@ impl Correlation<'_> {
             if declined.load(Relaxed) {
                 break;
             }
-            let images = Slab::new(cpu, &tiling, blocks.clone(), Map::FromInput, self.from, self.source)?;
+            let images = Slab::new(cpu, &tiling, blocks.clone(), Map::Input, self.from, self.source)?;
             cpu.threads.try_for_each(self.to.channels.div_ceil(panel), |index| {
                 if declined.load(Relaxed) {
                     return Ok(());

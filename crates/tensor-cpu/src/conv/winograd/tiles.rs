@@ -175,7 +175,7 @@ impl Planes {
         self.size[0] * self.size[1]
     }
 
-    /// Takes some channels of a block of `tensor` to the points, by [`Map::FromInput`] or [`Map::FromOutput`].
+    /// Takes some channels of a block of `tensor` to the points, by [`Map::Input`] or [`Map::Output`].
     pub fn analyse(
         self,
         cpu: &Cpu,
@@ -185,7 +185,7 @@ impl Planes {
         (target, spectrum): (&mut [f32], Spectrum),
     ) -> Result<()> {
         let (side, width) =
-            (if matches!(map, Map::FromInput) { SIDE } else { OUTPUT_SIDE }, whole_vectors(cpu, channels.len()));
+            (if matches!(map, Map::Input) { SIDE } else { OUTPUT_SIDE }, whole_vectors(cpu, channels.len()));
         let (stage, to) = (Stage::new(self, block, side, width), spectrum.squares());
         let mut pixels = cpu.scratch::<f32>(stage.outside() + width)?;
         pixels[if width == channels.len() { stage.outside() } else { 0 }..].fill(0.0);

@@ -26,11 +26,11 @@ pub(super) fn scale(point: usize) -> f32 {
 #[derive(Clone, Copy)]
 pub(super) enum Map {
     /// 6x6 inputs to the points.
-    FromInput,
+    Input,
     /// 3x3 taps to the points.
     FromFilter,
     /// The gradients of 4x4 outputs to the points.
-    FromOutput,
+    Output,
 }
 
 #[derive(Clone, Copy)]
@@ -78,9 +78,9 @@ pub(super) fn to_points(
 ) {
     let job = Job::new(source, target, size);
     dispatch!(isa, S => match map {
-        Map::FromInput => job.to_points::<S, Interpolate, 6>(),
+        Map::Input => job.to_points::<S, Interpolate, 6>(),
         Map::FromFilter => job.to_points::<S, Evaluate, 3>(),
-        Map::FromOutput => job.to_points::<S, Evaluate, 4>(),
+        Map::Output => job.to_points::<S, Evaluate, 4>(),
     })
 }
 

@@ -109,8 +109,8 @@ impl Gradient<'_> {
         let from = planes(geometry.inputs, geometry.input_size, padding(geometry));
         let to = planes(geometry.outputs, geometry.output_size, [0; 2]);
         for blocks in pieces(share.clone(), slab) {
-            let images = Slab::new(cpu, tiling, blocks.clone(), Map::FromInput, from, input)?;
-            let grads = Slab::new(cpu, tiling, blocks.clone(), Map::FromOutput, to, grad)?;
+            let images = Slab::new(cpu, tiling, blocks.clone(), Map::Input, from, input)?;
+            let grads = Slab::new(cpu, tiling, blocks.clone(), Map::Output, to, grad)?;
             cpu.threads.for_each_chunk(sums, layout.point_stride, |task, sums| {
                 let ((channels, filters), point) = (self.channels(task / POINTS), task % POINTS);
                 let width = whole_vectors(cpu, filters.len());
