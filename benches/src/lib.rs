@@ -1,4 +1,5 @@
-//! The benchmark. Each workload does the work of the one with its name in `torch_bench.py`, and is timed alike.
+//! The benchmark. Each workload does the work of the one with its name in `torch_bench.py` or `rivals.py`,
+//! and is timed alike.
 
 /// Lists a group's workloads, which are functions, under their own names.
 macro_rules! workloads {
@@ -11,12 +12,14 @@ mod compute;
 mod gpu;
 mod incremental;
 mod io;
+mod llm;
 mod memory;
 mod model;
 mod setup;
 mod sweep;
 
 use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use setup::{Setup, Step};
@@ -33,18 +36,26 @@ const GROUPS: &[(&str, &[Workload])] = &[
     ("gpu", gpu::WORKLOADS),
     ("io", io::WORKLOADS),
     ("incremental", incremental::WORKLOADS),
+    ("llm", llm::WORKLOADS),
 ];
 
 const DEFAULT_GROUPS: [&str; 3] = ["compute", "memory", "model"];
 
 /// Times the workloads and groups that are named, each for about `budget`, and writes a line of JSON for each.
+/// `models` is the folder that `rivals.py prepare` wrote.
 ///
 /// # Errors
 ///
 /// If a name is unknown, before anything has run; or if a workload fails.
-pub fn run(names: &[String], device: &Device, budget: Duration, output: &mut impl Write) -> Result<()> {
+pub fn run(
+    names: &[String],
+    device: &Device,
+    budget: Duration,
+    models: Option<&Path>,
+    output: &mut impl Write,
+) -> Result<()> {
     for (group, (name, build)) in select(names)? {
-        let mut samples = measure(build(&mut Setup::new(device))?, device, budget)?;
+        let mut samples = measure(build(&mut Setup::new(device, models))?, device, budget)?;
         samples.sort_by(f64::total_cmp);
         let median = f64::midpoint(samples[(samples.len() - 1) / 2], samples[samples.len() / 2]);
         let row = serde_json::json!({"name": name, "group": group, "seconds": median, "min": samples[0]});
@@ -97,7 +108,7 @@ mod tests {
 
     fn lines(names: &[&str]) -> Result<String> {
         let (names, mut output) = (names.iter().map(|&name| name.into()).collect::<Vec<_>>(), Vec::new());
-        run(&names, &tensor_cpu::device(), Duration::ZERO, &mut output)?;
+        run(&names, &tensor_cpu::device(), Duration::ZERO, None, &mut output)?;
         Ok(String::from_utf8(output).unwrap())
     }
 
@@ -123,7 +134,7 @@ mod tests {
         let mut python: Vec<_> = script.windows(2).filter_map(declared).collect();
         let mut rust: Vec<_> =
             GROUPS.iter().flat_map(|&(group, all)| all.iter().map(move |&(name, _)| (group, name))).collect();
-        rust.retain(|&(group, _)| group != "incremental");
+        rust.retain(|&(group, _)| !["incremental", "llm"].contains(&group));
         python.sort_unstable();
         rust.sort_unstable();
         assert_eq!(rust, python);

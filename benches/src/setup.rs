@@ -1,7 +1,9 @@
 //! Random inputs, and the steps that workloads make of them.
 
+use std::path::{Path, PathBuf};
+
 use tensor_core::autograd::Backward;
-use tensor_core::{DType, Device, Result, Rng, Tensor};
+use tensor_core::{DType, Device, Error, ErrorKind, Result, Rng, Tensor};
 
 /// The work that is timed. It computes all of its results, and keeps none for the next step.
 pub(crate) type Step = Box<dyn FnMut() -> Result<()>>;
@@ -9,11 +11,18 @@ pub(crate) type Step = Box<dyn FnMut() -> Result<()>>;
 pub(crate) struct Setup {
     pub device: Device,
     rng: Rng,
+    models: Option<PathBuf>,
 }
 
 impl Setup {
-    pub fn new(device: &Device) -> Setup {
-        Setup { device: device.clone(), rng: Rng::new(0) }
+    pub fn new(device: &Device, models: Option<&Path>) -> Setup {
+        Setup { device: device.clone(), rng: Rng::new(0), models: models.map(Path::to_owned) }
+    }
+
+    pub fn model_file(&self, name: &str) -> Result<PathBuf> {
+        let missing =
+            || Error::new(ErrorKind::InvalidArgument, "give --models the folder that `rivals.py prepare` wrote");
+        Ok(self.models.as_ref().ok_or_else(missing)?.join(name))
     }
 
     pub fn randn(&mut self, dims: &[usize]) -> Result<Tensor> {

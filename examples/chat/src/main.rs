@@ -12,7 +12,7 @@ use tensor_models::Message;
 #[derive(Parser)]
 #[command(allow_negative_numbers = true)]
 struct Arguments {
-    /// A Hugging Face id, or a folder, of a model with a chat template
+    /// A Hugging Face id, a folder or a .gguf file, of a model with a chat template
     #[arg(long, value_name = "ID_OR_DIR", default_value = "HuggingFaceTB/SmolLM2-360M-Instruct")]
     model: String,
     /// Instructions for the whole conversation

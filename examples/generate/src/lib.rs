@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Instant;
 
-use tensor_core::{DType, Result};
+use tensor_core::{DType, Quantization, Result};
 use tensor_models::{Finish, GenerationOptions, Generator, Piece, Pretrained};
 
 /// How to run a model, and how to choose its tokens. What is not given comes from its generation_config.json.
@@ -36,9 +36,12 @@ pub struct Flags {
     /// Decides what is sampled
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// The dtype of the weights: f32, bf16, f16 or f64
+    /// The dtype that the model computes in: f32, bf16, f16 or f64
     #[arg(long, default_value = "f32")]
     dtype: DType,
+    /// Quantize the weights as they load: q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k, f16 or bf16
+    #[arg(long, value_name = "FORMAT")]
+    quantize: Option<Quantization>,
     /// A branch, tag or commit of the model on Hugging Face
     #[arg(long)]
     revision: Option<String>,
@@ -64,9 +67,10 @@ impl Flags {
         options.validate().map(|()| options)
     }
 
-    /// Loads a folder or a Hugging Face id.
+    /// Loads a folder, a Hugging Face id or a GGUF file.
     pub fn load(&self, model: &str) -> Result<Generator> {
         let source = given(Pretrained::new(model), self.revision.as_ref(), Pretrained::with_revision);
+        let source = given(source, self.quantize, Pretrained::with_quantization);
         Generator::load(source.with_dtype(self.dtype), &devices::open(&self.device)?)
     }
 }

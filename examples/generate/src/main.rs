@@ -11,7 +11,7 @@ use tensor_models::{Finish, Message, Piece, Prompt};
 #[derive(Parser)]
 #[command(allow_negative_numbers = true)]
 struct Arguments {
-    /// A Hugging Face id, or a folder with config.json, tokenizer.json and weights
+    /// A Hugging Face id, a folder with config.json, tokenizer.json and weights, or a .gguf file
     #[arg(long, value_name = "ID_OR_DIR", default_value = "distilbert/distilgpt2")]
     model: String,
     /// The text to continue

@@ -15,8 +15,9 @@ const MAX_GROUP: usize = 32;
 const LANES: usize = 8;
 
 impl Quantization {
-    /// Groups need scales of at least six bits for the fit below to be near the best.
-    pub(super) fn check_encodable(self) -> Result<()> {
+    /// Refuses a format that can only be read, as quantizing would.
+    pub fn check_encodable(self) -> Result<()> {
+        // Groups need scales of at least six bits for the fit below to be near the best.
         use Quantization::*;
         ensure!(
             matches!(self, Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4_K | Q5_K | Q6_K | F16 | BF16),

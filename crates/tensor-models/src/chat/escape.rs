@@ -56,6 +56,6 @@ pub(super) fn encode(
     });
     plain.add_tokens(aliases).map_err(tokenizer_error)?;
     let originals: HashMap<_, _> = specials.iter().map(|&(&id, _)| (plain.token_to_id(&alias(id)), id)).collect();
-    let ids = Tokenizer::new(plain)?.encode_bare(&text.replace(wedge, ""))?;
+    let ids = tokenizer.with_inner(plain).encode_bare(&text.replace(wedge, ""))?;
     Ok(ids.into_iter().map(|id| originals.get(&Some(id)).copied().unwrap_or(id)).collect())
 }

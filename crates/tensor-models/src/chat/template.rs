@@ -7,12 +7,15 @@ use serde::Deserialize;
 use tensor_core::{Error, ErrorKind, Result};
 
 use super::{Message, escape, jinja};
-use crate::checkpoint::{Checkpoint, Config, read_text};
+use crate::checkpoint::{Checkpoint, Config, Gguf, Metadata, read_text};
 use crate::error::{bail, brief, ensure};
+use crate::tokenizer::SpecialTokens;
 use crate::{Pretrained, Tokenizer};
 
 /// The longest in use take about 20 KiB.
 const MAX_BYTES: u64 = 1 << 20;
+/// Of the template, and of the one for tools.
+const GGUF_KEYS: [&str; 2] = ["tokenizer.chat_template", "tokenizer.chat_template.tool_use"];
 
 /// A chat template in Jinja, rendered as Transformers renders it.
 ///
@@ -52,9 +55,17 @@ impl ChatTemplate {
         ChatTemplate { source: source.into(), tool_source: None, variables }
     }
 
-    /// A model's template, from `chat_template.jinja` or `tokenizer_config.json`, with its special tokens as variables.
+    /// A model's template, from `chat_template.jinja`, `tokenizer_config.json` or a GGUF file, with its special tokens
+    /// as variables.
     pub fn load(source: impl Into<Pretrained>) -> Result<ChatTemplate> {
-        let template = ChatTemplate::from_checkpoint(&Checkpoint::open(source)?)?;
+        let template = match source.into() {
+            source if source.is_gguf() => {
+                let file = Gguf::open(&source)?;
+                let (tokenizer, special) = Tokenizer::from_gguf(file.metadata(), &file.config)?;
+                ChatTemplate::from_gguf(&file.config, &tokenizer, &special)?
+            }
+            source => ChatTemplate::from_checkpoint(&Checkpoint::open(source)?)?,
+        };
         template.ok_or_else(|| Error::new(ErrorKind::Unsupported, "the model has no chat template"))
     }
 
@@ -78,6 +89,24 @@ impl ChatTemplate {
         let map = if is_old { checkpoint.optional_config("special_tokens_map.json")? } else { None };
         template.variables.extend(config.iter().chain(&map).flat_map(special_tokens));
         Ok(Some(template))
+    }
+
+    pub(crate) fn from_gguf(config: &Config, tokenizer: &Tokenizer, special: &SpecialTokens) -> Result<Option<Self>> {
+        let Some(source) = config.get::<String>(GGUF_KEYS[0])? else { return Ok(None) };
+        let mut template = ChatTemplate { tool_source: config.get(GGUF_KEYS[1])?, ..ChatTemplate::new(source) };
+        let variable =
+            |(name, id): (&str, Option<u32>)| Some((name.to_owned(), tokenizer.inner().id_to_token(id?)?.into()));
+        let tokens = [("bos_token", special.start), ("eos_token", special.ends.first().copied())];
+        template.variables.extend(tokens.into_iter().filter_map(variable));
+        Ok(Some(template))
+    }
+
+    /// Its text, and the two tokens that are all the variables that a GGUF file has.
+    pub(crate) fn to_gguf(&self, tokenizer: &Tokenizer) -> (Metadata, SpecialTokens) {
+        let sources = GGUF_KEYS.into_iter().zip([&self.source].into_iter().chain(&self.tool_source));
+        let id = |name| tokenizer.token_id(self.variables.get(name)?.as_str()?);
+        let special = SpecialTokens { start: id("bos_token"), ends: id("eos_token").into_iter().collect() };
+        (sources.map(|(key, source)| (key.into(), source.as_str().into())).collect(), special)
     }
 
     /// Sets a variable that the template reads, such as `enable_thinking` or `tools`, to a value written in JSON.

@@ -33,7 +33,24 @@ impl Config {
     pub fn parse(text: &str, origin: impl Display) -> Result<Config> {
         let settings = serde_json::from_str(text);
         let settings = settings.map_err(|error| Error::new(ErrorKind::Format, brief(error)).context(&origin))?;
-        Ok(Config { settings, origin: origin.to_string() })
+        Ok(Config::new(settings, origin))
+    }
+
+    pub fn new(settings: Map<String, Value>, origin: impl Display) -> Config {
+        Config { settings, origin: origin.to_string() }
+    }
+
+    /// The settings whose keys are `prefix`, a dot and more, without those two.
+    pub fn under(&self, prefix: &str) -> Config {
+        let own = |(key, value): (&String, &Value)| {
+            Some((key.strip_prefix(prefix)?.strip_prefix('.')?.into(), value.clone()))
+        };
+        Config::new(self.settings.iter().filter_map(own).collect(), format_args!("{}: {prefix}", self.origin))
+    }
+
+    /// Other settings, whose errors name the same place.
+    pub fn translated<const N: usize>(&self, settings: [(&str, Value); N]) -> Config {
+        Config::new(settings.into_iter().map(|(key, value)| (key.into(), value)).collect(), &self.origin)
     }
 
     /// The error for a setting that makes sense, but is not implemented.
@@ -164,6 +181,12 @@ impl Config {
             let known = table.iter().map(|(known, _)| *known).collect::<Vec<_>>().join(", ");
             self.refuse(format_args!("unknown {key} {:?}: the supported ones are {known}", brief(name)))
         })
+    }
+
+    /// Refuses a setting that is not among these.
+    pub fn expect_only(&self, known: &[&str]) -> Result<()> {
+        let Some(key) = self.keys().find(|key| !known.contains(key)) else { return Ok(()) };
+        Err(self.refuse(format_args!("unknown setting {:?}: the supported ones are {}", brief(key), known.join(", "))))
     }
 
     /// Refuses any other value of a setting than the one that is implemented.

@@ -1,26 +1,30 @@
 //! A pretrained model's files: where they are, its settings and its weights.
 
 mod config;
+mod gguf;
+mod precision;
 mod source;
 mod weights;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tensor_core::{DType, Device, Result};
+use tensor_core::{Device, Result};
 use tensor_nn::Init;
 
 pub(crate) use self::config::Config;
+pub(crate) use self::gguf::{Gguf, Metadata, settings};
+pub(crate) use self::precision::{Precision, Role};
 use self::source::Files;
 pub use self::source::Pretrained;
-pub(crate) use self::weights::Weights;
+pub(crate) use self::weights::{Weights, check_fit};
 use crate::error::ensure;
 
 /// An opened [`Pretrained`]. A task opens one, and hands it to its tokenizer and its network, so that all files come
 /// from one commit. The weights are asked for last: nothing large is fetched for a model that cannot run.
 pub(crate) struct Checkpoint {
     files: Files,
-    dtype: DType,
+    precision: Precision,
     /// `config.json`.
     pub config: Config,
 }
@@ -28,14 +32,16 @@ pub(crate) struct Checkpoint {
 impl Checkpoint {
     pub fn open(source: impl Into<Pretrained>) -> Result<Checkpoint> {
         let source = source.into();
-        let (files, dtype) = (Files::open(&source)?, source.dtype);
-        ensure!(dtype.is_float(), DType, "a model's dtype must be a float, not {dtype}");
+        ensure!(!source.is_gguf(), Unsupported, "only a language model can be loaded from a GGUF file");
+        let (precision, files) = (source.precision.checked()?, Files::open(&source)?);
+        let hint = "if it has GGUF files, add the name of one after a slash";
+        ensure!(files.find("config.json")?.is_some(), Io, "the model {files} has no config.json: {hint}");
         let config = Config::read(&files.require("config.json")?)?;
         if config.is_set("quantization_config") {
             return Err(config.refuse("quantization_config is set, but only float weights are supported"));
         }
         config.expect("pruned_heads", json!({}))?;
-        Ok(Checkpoint { files, dtype, config })
+        Ok(Checkpoint { files, precision, config })
     }
 
     /// The path of a file that the model must have.
@@ -60,17 +66,17 @@ impl Checkpoint {
 
     /// Makes parameters without values, in the dtype that the user asked for.
     pub fn init(&self, device: &Device) -> Init {
-        Init::empty(device).with_dtype(self.dtype)
+        Init::empty(device).with_dtype(self.precision.dtype)
     }
 
     /// Fetches the weights, and reads their names and shapes.
     pub fn weights(&self) -> Result<Weights> {
-        Weights::open(&self.files, "", self.dtype)
+        Weights::open(&self.files, "", self.precision)
     }
 
     /// The same for a part of the model that has a folder of its own.
     pub fn weights_in(&self, folder: &str) -> Result<Weights> {
-        Weights::open(&self.files, &format!("{folder}/"), self.dtype)
+        Weights::open(&self.files, &format!("{folder}/"), self.precision)
     }
 }
 

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use tensor_core::{DType, Error, ErrorKind, Result};
+use tensor_core::{DType, Error, ErrorKind, Quantization, Result};
 
+use super::precision::Precision;
 use crate::error::bail;
 
 /// A pretrained model to load, and how. Where no option is needed, its name or path will do in its place.
@@ -19,24 +20,62 @@ use crate::error::bail;
 pub struct Pretrained {
     name: PathBuf,
     revision: Option<String>,
-    pub(super) dtype: DType,
+    pub(super) precision: Precision,
 }
 
 impl Pretrained {
     /// A folder, or if there is none of that name, a Hugging Face id. An id needs the feature `hub`.
+    ///
+    /// A language model may also be a `.gguf` file: its path, or `owner/repository/file.gguf`.
     pub fn new(folder_or_id: impl AsRef<Path>) -> Pretrained {
-        Pretrained { name: folder_or_id.as_ref().into(), revision: None, dtype: DType::F32 }
+        Pretrained { name: folder_or_id.as_ref().into(), revision: None, precision: Precision::default() }
     }
 
     /// The dtype that the model computes in, whatever it is stored in. The default is `f32`.
     pub fn with_dtype(self, dtype: DType) -> Pretrained {
-        Pretrained { dtype, ..self }
+        Pretrained { precision: Precision { dtype, ..self.precision }, ..self }
+    }
+
+    /// Quantizes the matrices one by one as they are read, and so freezes them. As in llama.cpp, a language model's
+    /// head keeps at least 6 bits, and its routers and its table of positions stay as they are.
+    pub fn with_quantization(self, quantization: Quantization) -> Pretrained {
+        Pretrained { precision: Precision { quantization: Some(quantization), ..self.precision }, ..self }
     }
 
     /// A branch, tag or commit of a Hugging Face repository. The default is `main`.
     pub fn with_revision(self, revision: impl Into<String>) -> Pretrained {
         Pretrained { revision: Some(revision.into()), ..self }
     }
+}
+
+impl Pretrained {
+    pub(crate) fn is_gguf(&self) -> bool {
+        self.name.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")) && !self.name.is_dir()
+    }
+
+    /// The path of the GGUF file. One of a repository is fetched, with its other parts.
+    pub(super) fn gguf_path(&self) -> Result<PathBuf> {
+        let (name, text) = (&self.name, self.name.to_string_lossy());
+        if name.exists() {
+            let Some(revision) = &self.revision else { return Ok(name.clone()) };
+            bail!(InvalidArgument, "{text} is a file, so it has no revision {revision:?}");
+        }
+        // A path that starts in a folder of this machine is mistyped, and no id.
+        let (owner, repository, file) = match text.splitn(3, '/').collect::<Vec<_>>()[..] {
+            [owner, repository, file] if !owner.is_empty() && !Path::new(owner).exists() => (owner, repository, file),
+            _ => bail!(Io, "the model {name:?} is neither a file nor a name like owner/repository/file.gguf"),
+        };
+        let files = Files::download(format!("{owner}/{repository}").as_ref(), self.revision.as_deref())?;
+        later_parts(file).try_for_each(|part| files.require(&part).map(drop))?;
+        files.require(file)
+    }
+}
+
+/// The names that follow `stem-00001-of-0000N.gguf`.
+fn later_parts(first: &str) -> impl Iterator<Item = String> {
+    let split = first.strip_suffix(".gguf").and_then(|name| name.rsplit_once("-00001-of-"));
+    let (stem, count) = split.and_then(|(stem, count)| Some((stem, count.parse::<u16>().ok()?))).unwrap_or_default();
+    (2..=count).map(move |part| format!("{stem}-{part:05}-of-{count:05}.gguf"))
 }
 
 macro_rules! from_name {
@@ -86,7 +125,7 @@ impl Files {
 
     #[cfg(not(feature = "hub"))]
     fn download(name: &Path, _revision: Option<&str>) -> Result<Files> {
-        bail!(Io, "the model {name:?} is no folder, and downloading needs the feature `hub` of tensor-models")
+        bail!(Io, "the model {name:?} is not on this machine, and downloading needs the feature `hub` of tensor-models")
     }
 
     /// `None` if the model has no such file. Not being able to tell is an error.

@@ -9,7 +9,7 @@ use tensor_core::{DType, Device, Result, Shape, StateDict, Tensor};
 use tensor_io::{Reader, TensorInfo};
 use tensor_nn::{Buffer, Module, Param};
 
-use super::{Config, Files};
+use super::{Config, Files, Precision, Role};
 use crate::error::{bail, ensure, first_few};
 
 /// In the order in which Transformers looks for them.
@@ -21,13 +21,12 @@ pub(crate) struct Weights {
     path: PathBuf,
     reader: Reader<'static>,
     listing: BTreeMap<String, TensorInfo>,
-    /// What the model is loaded as.
-    dtype: DType,
+    precision: Precision,
 }
 
 impl Weights {
     /// `folder` is empty, or ends in a slash.
-    pub(super) fn open(files: &Files, folder: &str, dtype: DType) -> Result<Weights> {
+    pub(super) fn open(files: &Files, folder: &str, precision: Precision) -> Result<Weights> {
         for name in FILE_NAMES {
             let Some(path) = files.find(&format!("{folder}{name}"))? else { continue };
             if name.ends_with(".json") {
@@ -35,7 +34,7 @@ impl Weights {
             }
             let reader = Reader::open(&path)?;
             let listing = reader.tensors().map(|(name, info)| (name.to_owned(), info.clone())).collect();
-            return Ok(Weights { path, reader, listing, dtype });
+            return Ok(Weights { path, reader, listing, precision });
         }
         bail!(
             Io,
@@ -64,7 +63,7 @@ impl Weights {
         // Two token tables at once can outweigh the rest of a small model, so each is reduced to a hash.
         let fingerprint = |name| -> Result<u64> {
             let mut hasher = DefaultHasher::new();
-            hasher.write(&self.reader.read_as(name, self.dtype, device)?.to_bytes()?);
+            hasher.write(&self.reader.read_as(name, self.precision.dtype, device)?.to_bytes()?);
             Ok(hasher.finish())
         };
         Ok(self.shape(first) != self.shape(second) || fingerprint(first)? != fingerprint(second)?)
@@ -74,13 +73,34 @@ impl Weights {
     /// for a tensor that is not needed. A tied parameter goes by its first name. All names and shapes are checked
     /// before any tensor is read.
     pub fn load(&self, module: &dyn Module, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
+        self.load_by_role(module, rename, |_| Role::Matrix)
+    }
+
+    /// The same, with the role of each of the module's names.
+    pub fn load_by_role(
+        &self,
+        module: &dyn Module,
+        rename: impl Fn(&str) -> Option<String>,
+        role: impl Fn(&str) -> Role,
+    ) -> Result<()> {
         let mut pairs = self.pair(module, &rename).map_err(|error| error.context(self.path.display()))?;
+        let role = |name: &str, target: &Target| match target {
+            Target::Param(_) => rename(name).map_or(Role::Exact, |own| role(&own)),
+            Target::Buffer(_) => Role::Exact,
+        };
+        let quantization =
+            |name: &str, target: &Target| self.precision.quantization_of(&target.shape(), role(name, target));
+        self.precision.check_applies(pairs.iter().map(|(name, target)| quantization(name, target)))?;
         // A pickled tensor that is cast exists twice for a moment, which costs least while little else is loaded.
         pairs.sort_by_key(|(name, _)| Reverse(self.listing[*name].byte_len()));
         for (name, target) in pairs {
-            let device = target.device();
-            target.set(&self.reader.read_as(name, target.dtype(), &device)?).map_err(|error| error.context(name))?;
-            if self.listing[name].dtype() != target.dtype() {
+            let (device, quantization) = (target.device(), quantization(name, &target));
+            let value = match quantization {
+                Some(quantization) => role(name, &target).quantize(&self.reader.read(name, &device)?, quantization),
+                None => Ok(self.reader.read_as(name, target.dtype(), &device)?),
+            };
+            value.and_then(|value| target.set(&value)).map_err(|error| error.context(name))?;
+            if quantization.is_some() || self.listing[name].dtype() != target.dtype() {
                 device.release_pool();
             }
         }
@@ -113,12 +133,17 @@ impl Weights {
             pairs.push((name.as_str(), target));
         }
         let missing = required.into_iter().filter(|name| targets.contains_key(name)).collect();
-        let faults = [("missing", missing), ("unexpected", unexpected), ("misshapen", misshapen)];
-        let faults = faults.iter().filter(|(_, names)| !names.is_empty());
-        let faults: Vec<_> = faults.map(|(kind, names)| format!("{kind} {}", first_few(names))).collect();
-        ensure!(faults.is_empty(), Format, "the weights do not fit the config: {}", faults.join("; "));
-        Ok(pairs)
+        check_fit(missing, unexpected, misshapen).map(|()| pairs)
     }
+}
+
+/// Reports the tensors that a file lacks, has beyond the network's, and has in other shapes.
+pub(crate) fn check_fit(missing: Vec<String>, unexpected: Vec<String>, misshapen: Vec<String>) -> Result<()> {
+    let faults = [("missing", missing), ("unexpected", unexpected), ("misshapen", misshapen)];
+    let faults = faults.iter().filter(|(_, names)| !names.is_empty());
+    let faults: Vec<_> = faults.map(|(kind, names)| format!("{kind} {}", first_few(names))).collect();
+    ensure!(faults.is_empty(), Format, "the weights do not fit the config: {}", faults.join("; "));
+    Ok(())
 }
 
 /// Asks for each shard, so that it lies beside the index.

@@ -92,9 +92,11 @@ impl Attention {
         let Some(rope) = &self.rope else { return Ok(x) };
         let turned = |table| x.rotary_at(table, &placement.positions);
         match (&rope.long, &placement.long_rows) {
-            (Some(long), LongRows::All) => turned(&long.table),
-            (Some(long), LongRows::Some(rows)) => rows.where_cond(turned(&long.table)?, turned(&rope.table)?),
-            _ => turned(&rope.table),
+            (Some(long), LongRows::All) => turned(&long.turns.table),
+            (Some(long), LongRows::Some(rows)) => {
+                rows.where_cond(turned(&long.turns.table)?, turned(&rope.turns.table)?)
+            }
+            _ => turned(&rope.turns.table),
         }
     }
 }

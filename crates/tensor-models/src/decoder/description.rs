@@ -2,6 +2,7 @@
 
 use super::rope::Rope;
 use crate::activation::Activation;
+use crate::checkpoint::Role;
 
 #[derive(Debug)]
 pub(super) struct Description {
@@ -161,7 +162,37 @@ pub(super) const GPT2: Names = Names {
     transposed: true,
 };
 
+/// Experts are built before the weights can show that they do not exist. The largest models have some 25,000.
+pub(super) const MAX_EXPERTS: usize = 1 << 16;
+
 impl Description {
+    /// The role of the parameter of this name.
+    pub fn role(&self, name: &str) -> Role {
+        match name.rsplit('.').nth(1).unwrap_or(name) {
+            HEAD => Role::Head,
+            part if part == self.names.tokens => {
+                if self.tied {
+                    Role::Head
+                } else {
+                    Role::Matrix
+                }
+            }
+            "gate" | "shared_expert_gate" => Role::Exact,
+            part if Some(part) == self.names.positions => Role::Exact,
+            _ if self.names.transposed => Role::Transposed,
+            _ => Role::Matrix,
+        }
+    }
+
+    /// Gives one rope to the layers with a window, and one to the others.
+    pub fn with_ropes(mut self, sliding: Rope, full: Rope) -> Self {
+        self.context = self.context.max(full.context);
+        for layer in &mut self.layers {
+            layer.rope = Some(if layer.window.is_some() { sliding.clone() } else { full.clone() });
+        }
+        self
+    }
+
     /// The most tokens that the network can take at all. Most rotary ones go on past their context, if poorly.
     pub fn limit(&self) -> Option<usize> {
         let is_bounded = |layer: &LayerDescription| layer.rope.as_ref().is_none_or(|rope| rope.is_bounded);

@@ -3,11 +3,8 @@
 use tensor_core::Result;
 
 use super::description::*;
-use super::rope::{Rope, RopeSettings};
+use super::rope::RopeSettings;
 use crate::checkpoint::Config;
-
-/// Experts are built before the weights can show that they do not exist. The largest models have some 25,000.
-const MAX_EXPERTS: usize = 1 << 16;
 
 type Family = fn(&Config) -> Result<Description>;
 
@@ -160,17 +157,8 @@ impl Description {
         Ok(self)
     }
 
-    /// Gives one rope to the layers with a window, and one to the others.
-    fn with_ropes(mut self, sliding: Rope, full: Rope) -> Self {
-        self.context = self.context.max(full.context);
-        for layer in &mut self.layers {
-            layer.rope = Some(if layer.window.is_some() { sliding.clone() } else { full.clone() });
-        }
-        self
-    }
-
     fn with_rope(self, config: &Config) -> Result<Self> {
-        let rope = RopeSettings::of_all_layers(config)?.rope(&self)?;
+        let rope = RopeSettings::of_all_layers(config)?.rope(self.head_size, self.context)?;
         Ok(self.with_ropes(rope.clone(), rope))
     }
 }
@@ -270,7 +258,7 @@ fn gemma3(config: &Config) -> Result<Description> {
     let base = gemma(config, &defaults, config.size("sliding_window_pattern", 6)?)?;
     let key = "final_logit_softcapping";
     let logit_cap = config.is_set(key).then(|| config.positive(key, 0.0)).transpose()?;
-    let [sliding, full] = RopeSettings::of_gemma3(config)?.map(|settings| settings.rope(&base));
+    let [sliding, full] = RopeSettings::of_gemma3(config)?.map(|settings| settings.rope(base.head_size, base.context));
     Ok(Description { qk_norm: true, logit_cap, ..base }.with_ropes(sliding?, full?))
 }
 
@@ -292,7 +280,7 @@ fn phi3(config: &Config) -> Result<Description> {
     };
     let base = llama_like(config, &defaults)?;
     let (embedding, residual) = (config.probability("embd_pdrop", 0.0)?, config.probability("resid_pdrop", 0.0)?);
-    let rope = RopeSettings::of_phi3(config)?.rope(&base)?;
+    let rope = RopeSettings::of_phi3(config)?.rope(base.head_size, base.context)?;
     let description = Description { names: &PHI, dropout: Dropouts { embedding, residual, ..base.dropout }, ..base };
     Ok(description
         .with_windows(config, config.optional_size("sliding_window")?, |_| true)?

@@ -29,10 +29,11 @@ impl Decoder {
         }
         let tied = description.tied;
         let decoder = Decoder::new(description, &mut checkpoint.init(device))?;
-        weights.load(&decoder, |name| match own_name(name, names)? {
+        let rename = |name: &str| match own_name(name, names)? {
             name if tied && name == head => stored_table.is_none().then(|| table.clone()),
             name => Some(name),
-        })?;
+        };
+        weights.load_by_role(&decoder, rename, |name| decoder.description.role(name))?;
         Ok((decoder, others))
     }
 }

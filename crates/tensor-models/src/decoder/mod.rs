@@ -6,6 +6,7 @@ mod cache;
 mod description;
 mod families;
 mod feed_forward;
+mod gguf;
 mod loading;
 mod padding;
 mod parts;
@@ -23,7 +24,7 @@ use self::description::{Description, HEAD};
 use self::padding::Packed;
 use self::parts::{Norm, dropout, through};
 use crate::Pretrained;
-use crate::checkpoint::{Checkpoint, Config};
+use crate::checkpoint::{Checkpoint, Config, Gguf};
 use crate::error::{bail, ensure};
 
 /// A network that predicts each next token: Llama, Mistral, Qwen 2 and 3 with or without experts, Gemma 2 and 3, Phi-3
@@ -57,7 +58,10 @@ pub struct Decoder {
 impl Decoder {
     /// A pretrained network, set to evaluation. [`Module::train`] switches on the dropout that its config asks for.
     pub fn load(source: impl Into<Pretrained>, device: &Device) -> Result<Decoder> {
-        Ok(Decoder::from_checkpoint(&Checkpoint::open(source)?, device, || Ok(()))?.0)
+        match source.into() {
+            source if source.is_gguf() => Decoder::from_gguf(&Gguf::open(&source)?, device),
+            source => Ok(Decoder::from_checkpoint(&Checkpoint::open(source)?, device, || Ok(()))?.0),
+        }
     }
 
     /// A new network, from the text of a `config.json`.
@@ -106,9 +110,7 @@ impl Decoder {
         mask: Option<&Tensor>,
         cache: Option<&mut DecoderCache>,
     ) -> Result<Tensor> {
-        let is_valid = ids.rank() == 2 && ids.numel() > 0;
-        ensure!(is_valid, Shape, "the ids must be [batch, length] and not empty, but are {}", ids.shape());
-        ensure!(ids.dtype().is_integer(), DType, "the ids must be integers, not {}", ids.dtype());
+        check_ids(ids)?;
         match mask.map(|mask| Packed::new(ids, mask)).transpose()?.flatten() {
             Some(packed) => {
                 self.run(&packed.ids, Some(&packed.counts), 0, cache, |states| self.logits(&packed.unpack(&states)?))
@@ -117,8 +119,9 @@ impl Decoder {
         }
     }
 
-    /// Adds `ids` to the cache, and gives the logits `[batch, vocabulary]` after the last.
-    pub(crate) fn next_logits(&self, ids: &Tensor, cache: &mut DecoderCache) -> Result<Tensor> {
+    /// Adds `ids`, which are not padded, to the cache, and gives only the logits `[batch, vocabulary]` after the last.
+    pub fn next_logits(&self, ids: &Tensor, cache: &mut DecoderCache) -> Result<Tensor> {
+        check_ids(ids)?;
         self.run(ids, None, 0, Some(cache), |states| self.logits(&states.select(1, -1)?))
     }
 
@@ -226,6 +229,13 @@ impl Decoder {
             None => Ok(logits),
         }
     }
+}
+
+fn check_ids(ids: &Tensor) -> Result<()> {
+    let is_valid = ids.rank() == 2 && ids.numel() > 0;
+    ensure!(is_valid, Shape, "the ids must be [batch, length] and not empty, but are {}", ids.shape());
+    ensure!(ids.dtype().is_integer(), DType, "the ids must be integers, not {}", ids.dtype());
+    Ok(())
 }
 
 impl Layer for Decoder {

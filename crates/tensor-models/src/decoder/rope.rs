@@ -1,32 +1,42 @@
 //! The frequencies of rotary positions, and the ways of stretching them over a longer context.
 
 use std::f64::consts::TAU;
+use std::sync::Arc;
 
 use tensor_core::{Result, RotaryTable};
 
-use super::description::Description;
 use crate::checkpoint::Config;
-use crate::error::brief;
 
 #[derive(Clone, Debug)]
 pub(super) struct Rope {
-    pub table: RotaryTable,
+    pub turns: Turns,
     pub long: Option<LongRope>,
     /// The length that it was stretched to.
     pub context: usize,
     /// Whether the table is wrong past the context.
     pub is_bounded: bool,
+    /// What it was made from.
+    pub settings: Arc<RopeSettings>,
 }
 
-/// A text longer than `above` takes this table, at all its positions.
+/// A text longer than `above` turns in this way, at all its positions.
 #[derive(Clone, Debug)]
 pub(super) struct LongRope {
     pub above: usize,
-    pub table: RotaryTable,
+    pub turns: Turns,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Scaling {
+/// A table, and what it holds.
+#[derive(Clone, Debug)]
+pub(super) struct Turns {
+    pub table: RotaryTable,
+    pub frequencies: Arc<[f64]>,
+    /// Of every sine and cosine.
+    pub factor: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Scaling {
     Default,
     Dynamic,
     Linear,
@@ -74,13 +84,17 @@ const KNOWN_SETTINGS: [&str; 17] = [
 ];
 
 /// One rope's settings, gathered from where the versions of Transformers put them.
+#[derive(Clone, Debug)]
 pub(super) struct RopeSettings {
-    section: Config,
-    scaling: Scaling,
-    base: f64,
+    pub section: Config,
+    pub scaling: Scaling,
+    pub base: f64,
     /// How much of a head turns.
-    fraction: f64,
-    original_context: Option<usize>,
+    pub fraction: f64,
+    pub original_context: Option<usize>,
+    /// In GGUF, what the frequencies are divided by and the sines are multiplied by, beside any scaling.
+    pub divisors: Option<Vec<f64>>,
+    pub factor: f64,
 }
 
 impl RopeSettings {
@@ -97,7 +111,7 @@ impl RopeSettings {
     /// Of the layers with a window, and of the others.
     pub fn of_gemma3(config: &Config) -> Result<[Self; 2]> {
         let kinds = config.section_or_empty("rope_parameters")?;
-        expect_only(&kinds, &["sliding_attention", "full_attention"])?;
+        kinds.expect_only(&["sliding_attention", "full_attention"])?;
         let sliding = kinds.section_or_empty("sliding_attention")?;
         let full = kinds.section_or_empty("full_attention")?.overridden_by(config.section("rope_scaling")?);
         Ok([
@@ -109,7 +123,7 @@ impl RopeSettings {
     fn read(config: &Config, section: Config, base: f64, scalings: &[(&str, Scaling)]) -> Result<Self> {
         let key = if section.is_set("rope_type") { "rope_type" } else { "type" };
         let scaling = section.choice(key, "default", scalings)?;
-        expect_only(&section, &KNOWN_SETTINGS)?;
+        section.expect_only(&KNOWN_SETTINGS)?;
         let fraction = config.probability("partial_rotary_factor", 1.0)?;
         Ok(RopeSettings {
             scaling,
@@ -117,6 +131,8 @@ impl RopeSettings {
             fraction: section.probability("partial_rotary_factor", fraction)?,
             original_context: config.optional_size(ORIGINAL_CONTEXT)?.or(section.optional_size(ORIGINAL_CONTEXT)?),
             section,
+            divisors: None,
+            factor: 1.0,
         })
     }
 
@@ -131,7 +147,7 @@ impl RopeSettings {
         Ok(self)
     }
 
-    pub fn rope(&self, &Description { head_size, context, .. }: &Description) -> Result<Rope> {
+    pub fn rope(&self, head_size: usize, context: usize) -> Result<Rope> {
         let turned = (head_size as f64 * self.fraction) as usize;
         let width = if self.scaling == Scaling::Proportional { head_size } else { turned };
         if width == 0 || width % 2 == 1 {
@@ -139,14 +155,19 @@ impl RopeSettings {
                 .section
                 .invalid(format_args!("{width} features of head_dim {head_size} cannot turn in pairs")));
         }
-        let plain: Vec<f64> = (0..width / 2).map(|pair| self.base.powf(-2.0 * pair as f64 / width as f64)).collect();
+        let plain = self.plain(width / 2);
         let original = self.original_context.unwrap_or(context);
         let stretch = self.section.positive("factor", context as f64 / original as f64)?;
-        let table = |frequencies: Vec<f64>, factor: f64| {
+        let table = |frequencies: Vec<f64>, factor: f64| -> Result<Turns> {
+            let frequencies = match &self.divisors {
+                Some(divisors) => self.divided_by(&frequencies, divisors, "rope_freqs")?,
+                None => frequencies,
+            };
             let table = RotaryTable::from_frequencies(&frequencies).map_err(|error| self.section.invalid(error))?;
-            Result::<_>::Ok(table.with_factor(factor))
+            let factor = factor * self.factor;
+            Ok(Turns { table: table.with_factor(factor), frequencies: frequencies.into(), factor })
         };
-        let rope = |table| Rope { table, long: None, context, is_bounded: false };
+        let rope = |turns| Rope { turns, long: None, context, is_bounded: false, settings: Arc::new(self.clone()) };
         Ok(match self.scaling {
             Scaling::Default => rope(table(plain, 1.0)?),
             // Past the context its frequencies change with each token, so that no cache could be right.
@@ -168,10 +189,15 @@ impl RopeSettings {
             Scaling::Long => {
                 let factor = (1.0 + stretch.max(1.0).ln() / (original as f64).ln()).sqrt();
                 let factor = self.section.positive("attention_factor", factor)?;
-                let long = LongRope { above: original, table: table(self.divided(&plain, "long_factor")?, factor)? };
+                let long = LongRope { above: original, turns: table(self.divided(&plain, "long_factor")?, factor)? };
                 Rope { long: Some(long), ..rope(table(self.divided(&plain, "short_factor")?, factor)?) }
             }
         })
+    }
+
+    /// The frequencies before any scaling.
+    pub fn plain(&self, pairs: usize) -> Vec<f64> {
+        (0..pairs).map(|pair| self.base.powf(-(pair as f64) / pairs as f64)).collect()
     }
 
     fn required(&self, key: &str) -> Result<f64> {
@@ -219,7 +245,10 @@ impl RopeSettings {
     }
 
     fn divided(&self, plain: &[f64], key: &str) -> Result<Vec<f64>> {
-        let divisors: Vec<f64> = self.section.require(key)?;
+        self.divided_by(plain, &self.section.require::<Vec<f64>>(key)?, key)
+    }
+
+    fn divided_by(&self, plain: &[f64], divisors: &[f64], key: &str) -> Result<Vec<f64>> {
         if divisors.len() != plain.len() || divisors.iter().any(|&divisor| divisor <= 0.0) {
             return Err(self.section.invalid(format_args!("{key} must be {} numbers above 0", plain.len())));
         }
@@ -236,16 +265,5 @@ fn only_section(config: &Config) -> Result<Config> {
     match config.section("rope_scaling")? {
         Some(section) if section.keys().next().is_some() => Ok(section),
         _ => config.section_or_empty("rope_parameters"),
-    }
-}
-
-fn expect_only(section: &Config, known: &[&str]) -> Result<()> {
-    match section.keys().find(|key| !known.contains(key)) {
-        Some(key) => Err(section.refuse(format_args!(
-            "unknown setting {:?}: the supported ones are {}",
-            brief(key),
-            known.join(", ")
-        ))),
-        None => Ok(()),
     }
 }

@@ -2,6 +2,7 @@
 
 mod continuation;
 mod defaults;
+mod gguf;
 mod options;
 mod output;
 mod sampler;

@@ -1,6 +1,7 @@
 //! The task of continuing a text.
 
 mod batch;
+mod gguf;
 mod prefix;
 mod prompt;
 mod stream;
@@ -15,7 +16,7 @@ pub(crate) use self::prefix::Prefix;
 pub use self::prompt::Prompt;
 use self::prompt::PromptKind;
 pub use self::stream::Stream;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Gguf};
 use crate::error::{bail, ensure};
 use crate::generation::{Continuation, TextStream};
 use crate::{Chat, ChatTemplate, Completion, Decoder, GenerationOptions, Pretrained, Tokenizer};
@@ -38,8 +39,12 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// Loads a model of one of the [`Decoder`]'s families.
+    /// Loads a model of one of the [`Decoder`]'s families, from a folder, a repository or a GGUF file.
     pub fn load(source: impl Into<Pretrained>, device: &Device) -> Result<Generator> {
+        let source = source.into();
+        if source.is_gguf() {
+            return Generator::from_gguf(&Gguf::open(&source)?, device);
+        }
         let checkpoint = &Checkpoint::open(source)?;
         let (decoder, (defaults, tokenizer, template)) = Decoder::from_checkpoint(checkpoint, device, || {
             let defaults = GenerationOptions::from_checkpoint(checkpoint)?;

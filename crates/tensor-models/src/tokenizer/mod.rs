@@ -1,5 +1,7 @@
 //! Text to token ids and back.
 
+mod gguf;
+mod sentence_piece;
 mod stream;
 mod word_piece;
 
@@ -8,9 +10,10 @@ use std::sync::Arc;
 
 use tensor_core::{Error, ErrorKind, Result};
 
+pub(crate) use self::gguf::SpecialTokens;
 pub(crate) use self::stream::TextStream;
 use crate::Pretrained;
-use crate::checkpoint::{Checkpoint, read_text};
+use crate::checkpoint::{Checkpoint, Gguf, read_text};
 use crate::error::brief;
 
 /// The largest in use, with a quarter of a million tokens, take 35 MiB.
@@ -25,12 +28,22 @@ const MAX_BYTES: u64 = 256 << 20;
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tokenizer(Arc<tokenizers::Tokenizer>);
+pub struct Tokenizer {
+    inner: Arc<tokenizers::Tokenizer>,
+    /// Of a SentencePiece vocabulary from GGUF. `inner` then gives single characters, which merge by these.
+    scores: Option<Arc<[f32]>>,
+}
 
 impl Tokenizer {
-    /// Reads the model's `tokenizer.json`, or else BERT's `vocab.txt`.
+    /// Reads the model's `tokenizer.json`, or else BERT's `vocab.txt`, or the vocabulary in a GGUF file.
     pub fn load(source: impl Into<Pretrained>) -> Result<Tokenizer> {
-        Tokenizer::from_checkpoint(&Checkpoint::open(source)?)
+        match source.into() {
+            source if source.is_gguf() => {
+                let file = Gguf::open(&source)?;
+                Ok(Tokenizer::from_gguf(file.metadata(), &file.config)?.0)
+            }
+            source => Tokenizer::from_checkpoint(&Checkpoint::open(source)?),
+        }
     }
 
     pub(crate) fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Tokenizer> {
@@ -43,23 +56,36 @@ impl Tokenizer {
         parsed.and_then(Tokenizer::new).map_err(|error| error.context(path.display()))
     }
 
-    pub(crate) fn new(mut inner: tokenizers::Tokenizer) -> Result<Tokenizer> {
+    fn new(mut inner: tokenizers::Tokenizer) -> Result<Tokenizer> {
         inner.with_truncation(None).map_err(tokenizer_error)?.with_padding(None);
-        Ok(Tokenizer(Arc::new(inner)))
+        Ok(Tokenizer { inner: Arc::new(inner), scores: None })
+    }
+
+    /// The same vocabulary, with other added tokens.
+    pub(crate) fn with_inner(&self, inner: tokenizers::Tokenizer) -> Tokenizer {
+        Tokenizer { inner: Arc::new(inner), scores: self.scores.clone() }
     }
 
     pub(crate) fn inner(&self) -> &tokenizers::Tokenizer {
-        &self.0
+        &self.inner
     }
 
     /// The ids of `text`, with the special tokens that the model expects around a text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode_fast(text, true).map_err(tokenizer_error)?.get_ids().to_vec())
+        self.ids(text, true)
     }
 
     /// The ids of `text` alone.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode_fast(text, false).map_err(tokenizer_error)?.get_ids().to_vec())
+        self.ids(text, false)
+    }
+
+    fn ids(&self, text: &str, adds_special_tokens: bool) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, adds_special_tokens).map_err(tokenizer_error)?;
+        Ok(match &self.scores {
+            Some(scores) => sentence_piece::merge(encoding.get_ids(), &self.inner, scores),
+            None => encoding.get_ids().to_vec(),
+        })
     }
 
     /// The text of `ids`, without the special tokens. A stray byte or a cut character becomes one U+FFFD.
@@ -70,7 +96,7 @@ impl Tokenizer {
 
     /// The id of a token, as the vocabulary spells it.
     pub fn token_id(&self, token: &str) -> Option<u32> {
-        self.0.token_to_id(token)
+        self.inner.token_to_id(token)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::encoder_fixture::{bert, fill, init, signal};
 use crate::fixture::{Folder, assert_near, assert_refused, cases, changed};
 
 #[derive(Module)]
+#[allow(clippy::large_enum_variant, reason = "a test holds one or two")]
 enum Network {
     Text(TextEncoder),
     Picture(ImageEncoder),

@@ -169,6 +169,7 @@ pub(super) fn convert(module: &Visitor<'_>, change: &dyn Fn(&mut Form)) -> Resul
 }
 
 pub(super) fn quantize(module: &Visitor<'_>, quantization: Quantization) -> Result<()> {
+    quantization.check_encodable()?;
     let mut quantized = Vec::new();
     for (name, param) in module.params() {
         if let [_, columns] = param.shape()[..]

@@ -6,7 +6,7 @@ use tensor_models::{Decoder, DecoderCache, GenerationOptions, Generator};
 use super::{Case, Outcome};
 
 pub(super) fn check(case: &Case<'_>) -> Outcome {
-    let decoder = Decoder::load(&case.folder, case.device)?;
+    let decoder = Decoder::load(&case.model, case.device)?;
     let tokens = |name: &str| -> Outcome<Vec<Vec<u32>>> {
         let row = |index| Ok(case.tensor(&format!("{name}.{index}"))?.cast(DType::U32)?.to_vec()?);
         (0..case.description.prompts).map(row).collect()

@@ -6,7 +6,7 @@ use tensor_tests::Verdict;
 use super::{Case, Outcome};
 
 pub(super) fn check(case: &Case<'_>) -> Outcome {
-    let (folder, device) = (&case.folder, case.device);
+    let (folder, device) = (&case.model, case.device);
     let (pixels, target) = (|| case.tensor("pixel_values"), || case.tensor("decoder_input_ids").map(TextInputs::new));
     match case.description.task.as_str() {
         "encode" => {

@@ -22,6 +22,11 @@ pub fn run(folder: &Path, names: &[String], device: &Device, report: &mut Report
     Ok(())
 }
 
+/// Runs the case in `folder`, whose model is in `file`.
+pub fn check_file(folder: &Path, file: &Path, device: &Device) -> Outcome {
+    Case { model: folder.join(file), ..Case::load(folder.into(), device)? }.check()
+}
+
 /// `names`, or if there are none, those of all cases in `folder`.
 pub fn case_names(folder: &Path, names: &[String]) -> io::Result<Vec<String>> {
     let unreadable = |error: io::Error| io::Error::other(format!("{}: {error}", folder.display()));
@@ -55,7 +60,8 @@ struct Description {
 }
 
 struct Case<'a> {
-    folder: PathBuf,
+    /// A folder or a file.
+    model: PathBuf,
     description: Description,
     tensors: StateDict,
     device: &'a Device,
@@ -67,7 +73,7 @@ impl<'a> Case<'a> {
         let read = || -> io::Result<Description> { Ok(serde_json::from_slice(&std::fs::read(&path)?)?) };
         let description = read().map_err(|error| format!("{}: {error}", path.display()))?;
         let tensors = tensor_io::load(folder.join("case.safetensors"), device)?;
-        Ok(Case { folder, description, tensors, device })
+        Ok(Case { model: folder, description, tensors, device })
     }
 
     fn check(&self) -> Outcome {

@@ -84,7 +84,7 @@ impl Correlation<'_> {
         magnitudes.add(isa, &taps);
         let tap = |index: usize| if self.adjoint { TAPS - 1 - index } else { index };
         let squares = Squares::new(3, TAPS * width, |row, column| tap(3 * row + column) * width);
-        to_points(isa, Map::FromFilter, (&taps, &squares), (target, &spectrum.squares()), [from.len(), width]);
+        to_points(isa, Map::Filter, (&taps, &squares), (target, &spectrum.squares()), [from.len(), width]);
         Ok(())
     }
 

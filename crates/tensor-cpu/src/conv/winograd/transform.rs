@@ -28,7 +28,7 @@ pub(super) enum Map {
     /// 6x6 inputs to the points.
     Input,
     /// 3x3 taps to the points.
-    FromFilter,
+    Filter,
     /// The gradients of 4x4 outputs to the points.
     Output,
 }
@@ -79,7 +79,7 @@ pub(super) fn to_points(
     let job = Job::new(source, target, size);
     dispatch!(isa, S => match map {
         Map::Input => job.to_points::<S, Interpolate, 6>(),
-        Map::FromFilter => job.to_points::<S, Evaluate, 3>(),
+        Map::Filter => job.to_points::<S, Evaluate, 3>(),
         Map::Output => job.to_points::<S, Evaluate, 4>(),
     })
 }

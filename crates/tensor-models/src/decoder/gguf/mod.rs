@@ -1,0 +1,95 @@
+//! A decoder from a GGUF file, and into one.
+
+mod architecture;
+mod export;
+mod rope;
+mod tensors;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tensor_core::{DType, Device, Quantization, Result, Shape, Tensor};
+use tensor_nn::{Init, Module};
+
+use self::architecture::Architecture;
+use self::tensors::Stored;
+use super::Decoder;
+use crate::checkpoint::{Gguf, Role, check_fit};
+use crate::error::bail;
+
+/// What a description takes from the tensors, and not from the metadata.
+#[derive(Default)]
+struct Listing {
+    shapes: BTreeMap<String, Shape>,
+    /// The values of those of [`rope::DIVISORS`] that are there.
+    divisors: BTreeMap<&'static str, Vec<f64>>,
+}
+
+impl Listing {
+    fn of(file: &Gguf, device: &Device) -> Result<Listing> {
+        if let Some((name, reason)) = file.reader.unreadable().next() {
+            bail!(Unsupported, "{}: tensor {name:?}: {reason}", file.path.display());
+        }
+        let shapes = file.reader.tensors().map(|(name, info)| (name.to_owned(), info.shape().clone())).collect();
+        let mut listing = Listing { shapes, ..Listing::default() };
+        for name in rope::DIVISORS.into_iter().filter(|&name| listing.shapes.contains_key(name)) {
+            let values = file.reader.read_as(name, DType::F32, device)?.to_vec::<f32>()?;
+            listing.divisors.insert(name, values.into_iter().map(f64::from).collect());
+        }
+        Ok(listing)
+    }
+}
+
+impl Decoder {
+    pub(crate) fn from_gguf(file: &Gguf, device: &Device) -> Result<Decoder> {
+        let (architecture, listing) = (Architecture::named(&file.config)?, Listing::of(file, device)?);
+        let description = architecture.describe(&file.config, &listing)?;
+        let decoder = Decoder::new(description, &mut Init::empty(device).with_dtype(file.precision.dtype))?;
+        let mut all = Stored::all(&decoder, architecture);
+        check_listing(&all, &listing, architecture).map_err(|error| error.context(file.path.display()))?;
+        let quantization = |stored: &Stored| file.precision.quantization_of(&stored.params[0].shape(), stored.role);
+        file.precision.check_applies(all.iter().map(quantization))?;
+
+        // A tensor that is converted exists twice for a moment, which costs least while little else is loaded.
+        all.sort_by_key(|stored| Reverse(stored.shape().numel()));
+        for (index, stored) in all.iter().enumerate() {
+            let read = file.reader.read(&stored.name, device)?;
+            let kept = kept_as(&read, stored.role, quantization(stored), file.precision.dtype);
+            drop(read);
+            kept.and_then(|kept| stored.fill(&kept)).map_err(|error| error.context(&stored.name))?;
+            if all.get(index + 1).is_none_or(|next| next.shape() != stored.shape()) {
+                device.release_pool();
+            }
+        }
+        decoder.eval();
+        Ok(decoder)
+    }
+}
+
+fn check_listing(all: &[Stored], listing: &Listing, architecture: &Architecture) -> Result<()> {
+    let mut unexpected = listing.shapes.clone();
+    unexpected.retain(|name, _| !architecture.divisors.contains(&name.as_str()));
+    let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
+    for stored in all {
+        match (unexpected.remove(&stored.name), stored.shape()) {
+            (None, _) => missing.push(stored.name.clone()),
+            (Some(found), needed) if !stored.fits(&found) => {
+                misshapen.push(format!("{} (is {found}, needs {needed})", stored.name))
+            }
+            _ => {}
+        }
+    }
+    check_fit(missing, unexpected.into_keys().collect(), misshapen)
+}
+
+/// A tensor of the file as it is kept in memory. A matrix of halves is not widened, which would double the model.
+fn kept_as(tensor: &Tensor, role: Role, wanted: Option<Quantization>, dtype: DType) -> Result<Tensor> {
+    let halves = match tensor.dtype() {
+        DType::F16 => Some(Quantization::F16),
+        DType::BF16 => Some(Quantization::BF16),
+        found if found.is_float() => None,
+        found => bail!(Unsupported, "it is {found}, but only float weights are supported"),
+    };
+    let halves = halves.filter(|_| dtype == DType::F32 && tensor.rank() > 1 && role != Role::Exact);
+    wanted.or(halves).map_or_else(|| Ok(tensor.clone()), |quantization| tensor.quantize(quantization))
+}

@@ -1,0 +1,43 @@
+//! All of a language model in one GGUF file.
+
+use std::path::Path;
+
+use tensor_core::{Device, Result};
+
+use super::Generator;
+use crate::checkpoint::Gguf;
+use crate::{ChatTemplate, Decoder, GenerationOptions, Tokenizer};
+
+impl Generator {
+    pub(super) fn from_gguf(file: &Gguf, device: &Device) -> Result<Generator> {
+        let (tokenizer, special) = Tokenizer::from_gguf(file.metadata(), &file.config)?;
+        let template = ChatTemplate::from_gguf(&file.config, &tokenizer, &special)?;
+        let defaults = GenerationOptions::from_gguf(&file.config, &special.ends)?;
+        Ok(Generator { decoder: Decoder::from_gguf(file, device)?, tokenizer: Some(tokenizer), template, defaults })
+    }
+
+    /// Writes a GGUF file that llama.cpp runs: the weights as they are stored, the tokenizer, the chat template, the end
+    /// tokens and how to sample. A network or a tokenizer that would answer differently there is refused.
+    ///
+    /// ```no_run
+    /// # use tensor_core::Quantization;
+    /// # use tensor_models::{Generator, Pretrained};
+    /// let source = Pretrained::new("HuggingFaceTB/SmolLM2-135M-Instruct").with_quantization(Quantization::Q4_0);
+    /// Generator::load(source, &tensor_cpu::device())?.save_gguf("smol-q4_0.gguf")?;
+    /// # Ok::<(), tensor_core::Error>(())
+    /// ```
+    pub fn save_gguf(&self, path: impl AsRef<Path>) -> Result<()> {
+        let Some(tokenizer) = &self.tokenizer else {
+            crate::error::bail!(InvalidArgument, "a GGUF file needs a tokenizer")
+        };
+        let (mut metadata, mut special) =
+            self.template.as_ref().map(|template| template.to_gguf(tokenizer)).unwrap_or_default();
+        let (sampling, ends) = self.defaults.to_gguf();
+        let first = special.ends.first().copied();
+        special.ends.extend(ends.iter().filter(|&&end| Some(end) != first));
+        metadata.extend(tokenizer.to_gguf(self.decoder.vocabulary_size(), &special)?.into_iter().chain(sampling));
+        let (network, tensors) = self.decoder.to_gguf()?;
+        metadata.extend(network);
+        tensor_io::save_gguf(path, &tensors, &metadata)
+    }
+}

@@ -1,0 +1,203 @@
+//! A tokenizer from the vocabulary in a GGUF file. It gives the ids that llama.cpp gives.
+
+mod export;
+mod splits;
+
+use serde_json::json;
+use tensor_core::Result;
+use tensor_io::{GgufArray, GgufValue};
+use tokenizers::decoders::byte_level::ByteLevel;
+use tokenizers::models::bpe::{BPE, BpeBuilder, Vocab};
+use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper};
+
+use self::splits::SPLITTERS;
+use super::{Tokenizer, tokenizer_error};
+use crate::checkpoint::{Config, Metadata};
+use crate::error::brief;
+
+const PREFIX: &str = "tokenizer.ggml";
+/// How SentencePiece writes a space.
+const SPACE: &str = "\u{2581}";
+
+/// The types of tokens.
+const NORMAL: i32 = 1;
+const UNKNOWN: i32 = 2;
+const CONTROL: i32 = 3;
+const USER_DEFINED: i32 = 4;
+const UNUSED: i32 = 5;
+const BYTE: i32 = 6;
+
+/// The keys of the tokens that end a text, a turn and a message.
+const END_KEYS: [&str; 3] = ["eos_token_id", "eot_token_id", "eom_token_id"];
+/// Many files name only one end token, so llama.cpp also stops at these.
+const END_TOKENS: [&str; 10] = [
+    "</s>",
+    "<EOT>",
+    "<end_of_turn>",
+    "<eos>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<|end|>",
+    "<|eom_id|>",
+    "<|eot_id|>",
+    "<|im_end|>",
+];
+/// All of Phi-3's other special tokens swallow the spaces after them. A file says so only by the model's name.
+const PHI3_KEEPS_SPACES: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
+
+/// The tokens that a chat template and a generation need to know.
+#[derive(Default)]
+pub(crate) struct SpecialTokens {
+    pub start: Option<u32>,
+    /// The first ends a text.
+    pub ends: Vec<u32>,
+}
+
+/// What both kinds of vocabulary have.
+struct Vocabulary<'a> {
+    metadata: &'a Metadata,
+    config: Config,
+    tokens: &'a [String],
+    /// Empty if the file has none.
+    types: &'a [i32],
+}
+
+/// The array under this key, which has the type of this variant. It is empty if it is missing.
+macro_rules! array {
+    ($metadata:expr, $config:expr, $key:literal, $Variant:ident) => {
+        match $metadata.get(&format!("{PREFIX}.{}", $key)) {
+            Some(GgufValue::Array(GgufArray::$Variant(items))) => &items[..],
+            None => &[],
+            Some(_) => return Err($config.invalid(concat!($key, " must be an array of ", stringify!($Variant)))),
+        }
+    };
+}
+
+impl Tokenizer {
+    pub(crate) fn from_gguf(metadata: &Metadata, settings: &Config) -> Result<(Tokenizer, SpecialTokens)> {
+        let config = settings.under(PREFIX);
+        let is_byte_level =
+            config.look_up("model", &config.require::<String>("model")?, &[("gpt2", true), ("llama", false)])?;
+        config.expect("remove_extra_whitespaces", false)?;
+        let (tokens, types) = (array!(metadata, config, "tokens", String), array!(metadata, config, "token_type", I32));
+        config.bounded("the number of tokens", tokens.len())?;
+        let vocabulary = Vocabulary { metadata, config, tokens, types };
+        vocabulary.check_length("token_type", types.len())?;
+        let (mut inner, adds_start) =
+            if is_byte_level { vocabulary.byte_level()? } else { vocabulary.sentence_piece()? };
+
+        let special = vocabulary.special_tokens(is_byte_level)?;
+        let name = settings.or("general.name", String::new())?.to_lowercase();
+        let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+        let added = vocabulary.of_types(&[UNKNOWN, CONTROL, USER_DEFINED]).map(|(id, token, kind)| {
+            let added = AddedToken::from(token, kind != USER_DEFINED || special.ends.contains(&id));
+            added.normalized(false).rstrip(is_phi3 && !PHI3_KEEPS_SPACES.contains(&token))
+        });
+        inner.add_tokens(added).map_err(tokenizer_error)?;
+        inner.with_post_processor(Some(vocabulary.post_processor(&special, adds_start)?));
+        let scores = (!is_byte_level).then(|| vocabulary.scores()).transpose()?;
+        Ok((Tokenizer { inner: inner.into(), scores: scores.map(Into::into) }, special))
+    }
+}
+
+impl Vocabulary<'_> {
+    fn check_length(&self, key: &str, length: usize) -> Result<()> {
+        match length == 0 || length == self.tokens.len() {
+            true => Ok(()),
+            false => {
+                Err(self.config.invalid(format_args!("{key} has {length} items for {} tokens", self.tokens.len())))
+            }
+        }
+    }
+
+    fn of_types(&self, wanted: &'static [i32]) -> impl Iterator<Item = (u32, &str, i32)> {
+        let all = (0..).zip(self.tokens).zip(self.types).map(|((id, token), &kind)| (id, token.as_str(), kind));
+        all.filter(|(.., kind)| wanted.contains(kind))
+    }
+
+    fn model(&self, merges: Vec<(String, String)>) -> BpeBuilder {
+        BPE::builder().vocab_and_merges(self.tokens.iter().cloned().zip(0..).collect::<Vocab>(), merges)
+    }
+
+    /// The tokenizer without special tokens, and whether a text has a start token unless the file says otherwise.
+    fn byte_level(&self) -> Result<(tokenizers::Tokenizer, bool)> {
+        let (config, longest) = (&self.config, self.tokens.iter().map(String::len).max().unwrap_or(0));
+        let names = SPLITTERS.iter().flat_map(|splitter| splitter.names.iter().map(move |&name| (name, splitter)));
+        let splitter = config.choice("pre", "default", &names.collect::<Vec<_>>())?;
+        let pair = |merge: &String| match merge.split_once(' ') {
+            Some((left, right)) if merge.len() <= longest + 1 => Ok((left.to_owned(), right.to_owned())),
+            _ => Err(config.invalid(format_args!("the merge {:?} makes no token", brief(merge)))),
+        };
+        let merges = array!(self.metadata, config, "merges", String).iter().map(pair).collect::<Result<_>>()?;
+        let model = self.model(merges).ignore_merges(splitter.is_like_llama3).build();
+        let mut inner = tokenizers::Tokenizer::new(model.map_err(|error| config.invalid(brief(error)))?);
+        inner.with_pre_tokenizer(Some(splitter.pre_tokenizer()?)).with_decoder(Some(ByteLevel::default()));
+        Ok((inner, splitter.is_like_llama3))
+    }
+
+    /// The same.
+    fn sentence_piece(&self) -> Result<(tokenizers::Tokenizer, bool)> {
+        let unknown = self.id("unknown_token_id", Some(0))?.map(|id| self.tokens[id as usize].clone());
+        let model = self.model(Vec::new()).byte_fallback(true).unk_token(unknown.unwrap_or_default()).cache_capacity(0);
+        let mut inner = tokenizers::Tokenizer::new(model.build().map_err(tokenizer_error)?);
+        let replace = |from, to| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
+        let mut normalizers = vec![replace(" ", SPACE)];
+        let mut decoders = vec![replace(SPACE, " "), json!({"type": "ByteFallback"}), json!({"type": "Fuse"})];
+        if self.config.or("add_space_prefix", true)? {
+            normalizers.push(json!({"type": "Prepend", "prepend": SPACE}));
+            decoders.push(json!({"type": "Strip", "content": " ", "start": 1, "stop": 0}));
+        }
+        let normalizer: NormalizerWrapper = self.part(json!({"type": "Sequence", "normalizers": normalizers}))?;
+        let decoder: DecoderWrapper = self.part(json!({"type": "Sequence", "decoders": decoders}))?;
+        inner.with_normalizer(Some(normalizer)).map_err(tokenizer_error)?.with_decoder(Some(decoder));
+        Ok((inner, true))
+    }
+
+    fn part<T: serde::de::DeserializeOwned>(&self, description: serde_json::Value) -> Result<T> {
+        serde_json::from_str(&description.to_string()).map_err(|error| self.config.invalid(brief(error)))
+    }
+
+    /// NaN for the tokens that are not text.
+    fn scores(&self) -> Result<Vec<f32>> {
+        let mut scores = array!(self.metadata, self.config, "scores", F32).to_vec();
+        self.check_length("scores", scores.len())?;
+        scores.resize(self.tokens.len(), 0.0);
+        self.of_types(&[UNKNOWN, CONTROL, USER_DEFINED, BYTE]).for_each(|(id, ..)| scores[id as usize] = f32::NAN);
+        Ok(scores)
+    }
+
+    /// Converters write an id past the vocabulary for a token that is not there.
+    fn id(&self, key: &str, default: Option<u32>) -> Result<Option<u32>> {
+        let exists = |id: &u32| (*id as usize) < self.tokens.len();
+        Ok(self.config.get(key)?.filter(exists).or(default.filter(exists)))
+    }
+
+    fn special_tokens(&self, is_byte_level: bool) -> Result<SpecialTokens> {
+        let default = |id| (!is_byte_level).then_some(id);
+        let mut ends = Vec::new();
+        for (key, default) in END_KEYS.into_iter().zip([default(2), None, None]) {
+            ends.extend(self.id(key, default)?);
+        }
+        let known = self.of_types(&[CONTROL, USER_DEFINED]).filter(|(_, token, _)| END_TOKENS.contains(token));
+        ends.extend(known.map(|(id, ..)| id));
+        Ok(SpecialTokens { start: self.id("bos_token_id", default(1))?, ends })
+    }
+
+    fn post_processor(&self, special: &SpecialTokens, adds_start: bool) -> Result<PostProcessorWrapper> {
+        let around = |key, default, id: Option<u32>| match (self.config.or(key, default)?, id) {
+            (true, None) => Err(self.config.invalid(format_args!("{key} holds, but the file names no such token"))),
+            (is_added, id) => Ok(id.filter(|_| is_added)),
+        };
+        let start = around("add_bos_token", adds_start, special.start)?;
+        let end = around("add_eos_token", false, special.ends.first().copied())?;
+        let token = |id: u32| json!({"SpecialToken": {"id": id.to_string(), "type_id": 0}});
+        let text = |name| [json!({"Sequence": {"id": name, "type_id": 0}})];
+        let single: Vec<_> = start.map(token).into_iter().chain(text("A")).chain(end.map(token)).collect();
+        let entry = |id: u32| {
+            (id.to_string(), json!({"id": id.to_string(), "ids": [id], "tokens": [self.tokens[id as usize]]}))
+        };
+        let tokens: serde_json::Map<_, _> = start.into_iter().chain(end).map(entry).collect();
+        let pair = [&single[..], &text("B")].concat();
+        self.part(json!({"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": tokens}))
+    }
+}
