@@ -10,6 +10,9 @@ use crate::error::{Result, ensure};
 /// By how many codes the groups of a large block try to stretch or shrink their range. A little clipping makes all other
 /// steps finer. More tries gain under half a percent.
 const STRETCHES: [f32; 9] = [0.0, -0.9, -0.6, -0.3, 0.25, 0.5, 0.75, 1.0, -1.3];
+/// With an offset, the lower end moves too. Beside an outlier, that decides whether the small values share one level.
+const STRETCHES_WITH_OFFSET: [f32; 4] = [0.0, -0.8, -0.4, 0.4];
+const LOWER_STRETCHES: [f32; 3] = [0.0, 0.3, -0.3];
 const MAX_GROUP: usize = 32;
 /// Sums are kept in this many parts, so that they become vector instructions.
 const LANES: usize = 8;
@@ -90,13 +93,25 @@ impl Grid {
         const ROUNDER: f32 = (3 << 22) as f32;
         ((value - self.offset) * self.inverse).clamp(self.lowest, self.highest) + ROUNDER - ROUNDER
     }
+
+    /// The sum of squares.
+    #[inline]
+    fn error(&self, values: &[f32]) -> f32 {
+        let mut parts = [0.0; LANES];
+        for values in values.as_chunks::<LANES>().0 {
+            for (part, &value) in parts.iter_mut().zip(values) {
+                *part += (self.level(value) * self.scale + self.offset - value).powi(2);
+            }
+        }
+        parts.iter().sum()
+    }
 }
 
 #[inline]
 fn choose_scales(format: &Format, values: &[f32], fields: &mut Fields) {
     let half = |value: f32| f16::from_f32(value).to_bits();
     let Some(zero) = format.group_scale_zero else {
-        let Grid { scale, offset, .. } = spanning(format, values, 0.0);
+        let Grid { scale, offset, .. } = spanning(format, values, [0.0; 2]);
         (fields.scale, fields.offset) = (half(scale), half(offset));
         return;
     };
@@ -106,15 +121,25 @@ fn choose_scales(format: &Format, values: &[f32], fields: &mut Fields) {
     }
     // A signed scale has one more step below zero than above, so the largest goes there.
     let (furthest, steps) = if zero == 0 { (63.0, 0.0..=63.0) } else { (-128.0, -128.0..=127.0) };
-    let mut share = |numbers: [f32; MAX_GROUPS], first: usize, zero: u8| {
-        let unit = f16::from_f32(extreme(&numbers) / furthest);
-        for (integer, number) in fields.integers[first..].iter_mut().zip(numbers) {
-            let step = if unit == f16::ZERO { 0.0 } else { (number / unit.to_f32()).round() };
-            *integer = (step.clamp(*steps.start(), *steps.end()) + f32::from(zero)) as u8;
-        }
-        unit.to_bits()
+    let [scale_unit, minimum_unit] = [scales, minima].map(|numbers| f16::from_f32(extreme(&numbers) / furthest));
+    (fields.scale, fields.offset) = (scale_unit.to_bits(), minimum_unit.to_bits());
+    let around = |number: f32, unit: f16| {
+        let exact = if unit == f16::ZERO { 0.0 } else { number / unit.to_f32() };
+        [exact.floor(), exact.ceil()].map(|step| step.clamp(*steps.start(), *steps.end()))
     };
-    (fields.scale, fields.offset) = (share(scales, SCALES, zero), share(minima, MINIMA, 0));
+    // The nearest steps need not be the best together.
+    for (group, values) in values.chunks_exact(format.group).enumerate() {
+        let mut best = (f32::INFINITY, 0.0, 0.0);
+        for scale in around(scales[group], scale_unit) {
+            for &minimum in &around(minima[group], minimum_unit)[..if format.offset_at.is_some() { 2 } else { 1 }] {
+                let error =
+                    Grid::new(format, (scale * scale_unit.to_f32(), -minimum * minimum_unit.to_f32())).error(values);
+                best = if error < best.0 { (error, scale, minimum) } else { best };
+            }
+        }
+        fields.integers[SCALES + group] = (best.1 + f32::from(zero)) as u8;
+        fields.integers[MINIMA + group] = best.2 as u8;
+    }
 }
 
 /// The one that is furthest from 0.
@@ -123,9 +148,9 @@ fn extreme(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |far: f32, &value| if value.abs() > far.abs() { value } else { far })
 }
 
-/// The grid whose ends lie `stretch` codes short of the values' extremes.
+/// The grid whose ends lie so many codes short of the values' extremes. Without an offset, only one end can.
 #[inline]
-fn spanning(format: &Format, values: &[f32], stretch: f32) -> Grid {
+fn spanning(format: &Format, values: &[f32], [stretch, lower]: [f32; 2]) -> Grid {
     let Grid { lowest, highest, .. } = Grid::new(format, (0.0, 0.0));
     if format.offset_at.is_none() {
         return Grid::new(format, (extreme(values) / (lowest - stretch), 0.0));
@@ -133,7 +158,8 @@ fn spanning(format: &Format, values: &[f32], stretch: f32) -> Grid {
     // The offsets of groups are stored without a sign, as never above 0.
     let ceiling = if format.group_scale_zero.is_some() { 0.0 } else { f32::INFINITY };
     let (least, greatest) = values.iter().fold((ceiling, f32::MIN), |(low, high), &x| (x.min(low), x.max(high)));
-    Grid::new(format, ((greatest - least) / (highest + stretch), least))
+    let step = (greatest - least) / (highest + stretch + lower);
+    Grid::new(format, (step, least + lower * step))
 }
 
 /// The scale, and minus the offset, with the least weighted squared error: each stretch gives levels, and least squares
@@ -143,10 +169,12 @@ fn best_fit(format: &Format, values: &[f32]) -> (f32, f32) {
     let typical = (values.iter().map(|x| x * x).sum::<f32>() / values.len() as f32).sqrt();
     let mut weights = [0.0; MAX_GROUP];
     weights.iter_mut().zip(values).for_each(|(weight, value)| *weight = 1.0 + value.abs() / typical);
-    let plain = spanning(format, values, 0.0);
+    let plain = spanning(format, values, [0.0; 2]);
     let mut best = (f64::NEG_INFINITY, plain.scale, plain.offset);
-    for stretch in STRETCHES {
-        let grid = spanning(format, values, stretch);
+    let (uppers, lowers): (&[f32], &[f32]) =
+        if format.offset_at.is_some() { (&STRETCHES_WITH_OFFSET, &LOWER_STRETCHES) } else { (&STRETCHES, &[0.0]) };
+    for stretches in uppers.iter().flat_map(|&upper| lowers.iter().map(move |&lower| [upper, lower])) {
+        let grid = spanning(format, values, stretches);
         let mut parts = [[0.0; LANES]; 5];
         for (values, weights) in values.as_chunks::<LANES>().0.iter().zip(weights.as_chunks::<LANES>().0) {
             for lane in 0..LANES {

@@ -1,10 +1,13 @@
 //! Tiny language models and tokenizers, written to folders as Transformers would save them.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tensor_core::{Result, Tensor};
+use tensor_core::{Result, StateDict, Tensor};
+use tensor_io::{GgufValue, Reader};
 use tensor_models::{Decoder, GenerationOptions, Generator};
 use tensor_nn::{Init, Module};
 
@@ -70,7 +73,7 @@ pub fn byte_tokenizer() -> Value {
         33..=126 | 161..=172 | 174.. => Some(char::from(byte)),
         _ => stand_ins.next(),
     };
-    let level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
+    let level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true});
     tokenizer((0..=255).filter_map(spelling).map(String::from).collect(), &["<|s|>", "<|e|>"], level.clone(), level)
 }
 
@@ -93,6 +96,22 @@ impl Folder {
 
     pub fn generator(&self) -> Result<Generator> {
         Generator::load(self.0.path(), &tensor_cpu::device())
+    }
+
+    /// Saves `generator` beside the folder's files.
+    pub fn gguf(&self, generator: &Generator) -> Result<PathBuf> {
+        let path = self.0.path().join("model.gguf");
+        generator.save_gguf(&path).map(|()| path)
+    }
+
+    /// The model as a GGUF file, with changes.
+    pub fn edited_gguf(&self, edit: impl FnOnce(&mut BTreeMap<String, GgufValue>, &mut StateDict)) -> Result<PathBuf> {
+        let path = self.gguf(&self.generator()?)?;
+        let mut metadata = Reader::open(&path)?.gguf_metadata().cloned().unwrap_or_default();
+        let mut tensors = tensor_io::load(&path, &tensor_cpu::device())?;
+        tensors.metadata_mut().clear();
+        edit(&mut metadata, &mut tensors);
+        tensor_io::save_gguf(&path, &tensors, &metadata).map(|()| path)
     }
 }
 

@@ -31,9 +31,11 @@ impl Tokenizer {
     /// `size` is the network's vocabulary, which may have spare rows.
     pub(crate) fn to_gguf(&self, size: usize, special: &SpecialTokens) -> Result<Metadata> {
         let model = serde_json::to_value(self.inner.get_model()).and_then(serde_json::from_value::<Model>);
-        let Some(model) = model.ok().filter(|model| model.r#type == "BPE") else {
+        let Some(mut model) = model.ok().filter(|model| model.r#type == "BPE") else {
             bail!(Unsupported, "GGUF can hold only a byte-level or a SentencePiece tokenizer with merges")
         };
+        // A byte-level vocabulary may have the flag too, to no effect.
+        model.byte_fallback &= self.token_id(SPACE).is_some();
         let (tokens, types) = self.listed(size, &model)?;
         let mut own = vec![("tokens", tokens.into()), ("token_type", types.into())];
         if model.byte_fallback {

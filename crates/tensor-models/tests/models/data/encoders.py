@@ -35,7 +35,11 @@ def network(config: dict[str, Any]) -> Any:
         kind(transformers.AutoConfig.from_pretrained(folder)).save_pretrained(folder)
         config_file.write_text(json.dumps(config))
         save_file(filled(load_file(weights)), weights)
-        return kind.from_pretrained(folder)
+        model = kind.from_pretrained(folder)
+    if config["model_type"] == "whisper":
+        # Its class freezes this table, and loading forgets that.
+        model.model.encoder.embed_positions.requires_grad_(False)
+    return model
 
 
 def output(case: dict[str, Any], model: Any) -> torch.Tensor:
