@@ -6,13 +6,13 @@ use tensor_core::DType;
 use tensor_core::Result;
 use tensor_core::backend::{
     Attention, AttentionGradients, Backend, Convolution, Factorizer, FusedKernels, NormGradients, NormStatistics,
-    Outcome, RowNorm, View, ViewMut, Window,
+    Outcome, Rotation, RowNorm, View, ViewMut, Window,
 };
 
 use crate::memory::Pool;
 use crate::simd::Isa;
 use crate::threads::Threads;
-use crate::{attention, conv, norm, pooling, reduce};
+use crate::{attention, conv, norm, pooling, reduce, rotary};
 
 pub(crate) struct Cpu {
     pub threads: Threads,
@@ -130,6 +130,10 @@ impl FusedKernels for Cpu {
         result: ViewMut<'_>,
     ) -> Result<Outcome> {
         self.offer(|| conv::backward_weight(self, convolution, input, grad, result).map(|()| Outcome::Done))
+    }
+
+    fn rotate(&self, rotation: Rotation<'_>, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer(|| rotary::rotate(self, rotation, input, output))
     }
 
     fn attention(

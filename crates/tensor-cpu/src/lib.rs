@@ -21,6 +21,7 @@ mod norm;
 mod pooling;
 mod quantized;
 mod reduce;
+mod rotary;
 mod simd;
 mod singles;
 mod threads;

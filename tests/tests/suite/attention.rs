@@ -278,3 +278,18 @@ fn a_rotary_table_from_options_agrees_with_rotary_and_refuses_what_does_not_fit(
     assert!(RotaryTable::new(7, options).is_err() && RotaryTable::from_frequencies(&[f64::NAN]).is_err());
     Ok(())
 }
+
+#[test]
+fn rotary_gives_the_same_with_and_without_gradients() -> Result<()> {
+    let device = device();
+    let table = RotaryTable::new(22, RotaryOptions::new().with_offset(1 << 33))?.with_factor(1.5);
+    for (dtype, rows, width) in [(DType::F32, 1, 22), (DType::F32, 300, 25), (DType::BF16, 3, 24)] {
+        let x = Rng::new(0).normal([2, rows, 3, width], dtype, &device)?.transpose(1, 2)?;
+        let own = Rng::new(1).integers(-5..100_000, [rows, 2], DType::I64, &device)?.t()?;
+        for positions in [own.get(0)?, own] {
+            let tracked = x.requires_grad()?.rotary_at(&table, &positions)?;
+            assert!(elements(&x.rotary_at(&table, &positions)?) == elements(&tracked), "{dtype}, {rows} rows");
+        }
+    }
+    Ok(())
+}

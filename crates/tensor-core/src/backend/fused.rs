@@ -13,6 +13,17 @@ pub enum Outcome {
     Declined,
 }
 
+/// Turns pair `i` of a row at position `p` by `(p + offset) * steps[i]`, which wraps, in 2^-64 of a turn, and multiplies
+/// it by `factor`. The pair is the features `i` and `i + steps.len()`; those beyond all pairs stay as they are.
+#[derive(Clone, Copy)]
+pub struct Rotation<'a> {
+    pub steps: &'a [i64],
+    /// `i64`, `[batch, rows]`, in any layout.
+    pub positions: View<'a>,
+    pub offset: i64,
+    pub factor: f64,
+}
+
 /// A window that slides over depth, height and width. Ops with fewer dimensions have leading ones of size 1.
 ///
 /// Along each, output `o` and tap `t` meet input `o * stride + t * dilation - padding[0]`, if that exists. The
@@ -264,6 +275,11 @@ pub trait FusedKernels {
         grad: View<'_>,
         result: ViewMut<'_>,
     ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Both are `[batch, heads, rows, width]`. The input may have any layout.
+    fn rotate(&self, rotation: Rotation<'_>, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
         Ok(Outcome::Declined)
     }
 

@@ -33,7 +33,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use factorize::{Factorization, Factorize, Factorizer};
 pub use fused::{
     Attention, AttentionDropout, AttentionGradients, Band, Convolution, FusedKernels, NormGradients, NormStatistics,
-    Outcome, RowNorm, Window,
+    Outcome, Rotation, RowNorm, Window,
 };
 pub use memory::{Buffer, HostMemory, Memory, Usage};
 pub use philox::{Distribution, Draw, philox};

@@ -55,18 +55,17 @@ impl Plane {
         (self.at + run / layers * self.run, self.from_bit + run % layers * self.bits)
     }
 
-    /// What keeps its bits, and what turns a signed byte into an unsigned one.
+    /// In each byte, what keeps its bits, and what turns a signed byte into an unsigned one.
     #[inline(always)]
-    fn mask_and_sign(&self) -> (u8, u8) {
-        (u8::MAX >> (8 - self.bits), if self.bits == 8 { 0x80 } else { 0 })
+    fn mask_and_sign(&self) -> (u64, u64) {
+        (ONES * (0xff >> (8 - self.bits)), if self.bits == 8 { ONES * 0x80 } else { 0 })
     }
 
     #[inline(always)]
     fn read(&self, bytes: &[u8], integers: &mut [u8]) {
         let ((mask, sign), integers) = (self.mask_and_sign(), &mut integers[self.first..][..self.count]);
         if (self.run, self.bits) == (1, 1) {
-            // Eight at a time: the product repeats the byte, and the sum carries each kept bit to the top of its copy.
-            const ONES: u64 = u64::MAX / 0xff;
+            // The product repeats the byte, and the sum carries each kept bit to the top of its copy.
             for (eight, &byte) in integers.as_chunks_mut::<8>().0.iter_mut().zip(&bytes[self.at..]) {
                 let spread = (((u64::from(byte) * ONES) & 0x8040_2010_0804_0201) + 0x7f * ONES) >> 7 & ONES;
                 *eight = (u64::from_le_bytes(*eight) | spread << self.lowest).to_le_bytes();
@@ -75,22 +74,51 @@ impl Plane {
         }
         for (run, integers) in integers.chunks_exact_mut(self.run).enumerate() {
             let (at, bit) = self.place(run);
-            for (integer, byte) in integers.iter_mut().zip(&bytes[at..at + self.run]) {
-                *integer |= (((byte ^ sign) >> bit) & mask) << self.lowest;
-            }
+            add_bits(&bytes[at..at + self.run], integers, |word| (((word ^ sign) >> bit) & mask) << self.lowest);
         }
     }
 
     #[inline(always)]
     fn write(&self, integers: &[u8], bytes: &mut [u8]) {
-        let (mask, sign) = self.mask_and_sign();
-        for (run, integers) in integers[self.first..][..self.count].chunks_exact(self.run).enumerate() {
-            let (at, bit) = self.place(run);
-            for (integer, byte) in integers.iter().zip(&mut bytes[at..at + self.run]) {
-                *byte |= (((integer >> self.lowest) & mask) << bit) ^ sign;
+        let ((mask, sign), integers) = (self.mask_and_sign(), &integers[self.first..][..self.count]);
+        if (self.run, self.bits) == (1, 1) {
+            // The product gathers a bit of each byte in the top one.
+            for (&eight, byte) in integers.as_chunks::<8>().0.iter().zip(&mut bytes[self.at..]) {
+                *byte = (((u64::from_le_bytes(eight) >> self.lowest) & ONES).wrapping_mul(0x0102_0408_1020_4080) >> 56)
+                    as u8;
             }
+            return;
+        }
+        for (run, integers) in integers.chunks_exact(self.run).enumerate() {
+            let (at, bit) = self.place(run);
+            add_bits(integers, &mut bytes[at..at + self.run], |word| (((word >> self.lowest) & mask) << bit) ^ sign);
         }
     }
+}
+
+/// A one in each byte.
+const ONES: u64 = u64::MAX / 0xff;
+
+/// Sets in each byte of `target` the bits that `moved` makes of its byte in `source`, eight bytes at a time.
+#[inline(always)]
+fn add_bits(source: &[u8], target: &mut [u8], moved: impl Fn(u64) -> u64) {
+    let ((words, rest), (target_words, target_rest)) = (source.as_chunks(), target.as_chunks_mut());
+    for (&word, target) in words.iter().zip(target_words) {
+        *target = (u64::from_le_bytes(*target) | moved(u64::from_le_bytes(word))).to_le_bytes();
+    }
+    rest.iter().zip(target_rest).for_each(|(&byte, target)| *target |= moved(byte.into()) as u8);
+}
+
+/// Evaluates `$body` for each of a format's planes. Only when that is unrolled is each plane a constant.
+macro_rules! for_each_plane {
+    ($format:expr, $plane:ident => $body:expr) => {
+        for_each_plane!($format, $plane => $body, 0 1 2 3 4 5 6 7)
+    };
+    ($format:expr, $plane:ident => $body:expr, $($position:literal)+) => {{$(
+        if let Some($plane) = $format.planes.get($position) {
+            $body;
+        }
+    )+}};
 }
 
 impl Fields {
@@ -102,19 +130,11 @@ impl Fields {
         self.offset = format.offset_at.map_or(0, half);
         self.integers[..format.block].fill(0);
         self.integers[SCALES..].fill(0);
-        // Unrolled by hand, since only then is each plane a constant.
-        macro_rules! planes {
-            ($($position:literal)+) => {$(
-                if let Some(plane) = format.planes.get($position) {
-                    plane.read(bytes, &mut self.integers);
-                }
-            )+};
-        }
-        planes!(0 1 2 3 4 5 6 7);
+        for_each_plane!(format, plane => plane.read(bytes, &mut self.integers));
     }
 
     /// The reverse of [`read`](Fields::read).
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, format: &Format, bytes: &mut [u8]) {
         bytes.fill(0);
         match format.scale {
@@ -124,7 +144,7 @@ impl Fields {
         if let Some(at) = format.offset_at {
             bytes[at..at + 2].copy_from_slice(&self.offset.to_le_bytes());
         }
-        format.planes.iter().for_each(|plane| plane.write(&self.integers, bytes));
+        for_each_plane!(format, plane => plane.write(&self.integers, bytes));
     }
 
     /// A group's scale and offset. The products are exact, so no order of them could give other bits.

@@ -71,6 +71,13 @@ impl<'a, T: Float> Heads<'a, T> {
         matrix(self.attention.query, head)
     }
 
+    /// One query of each head in the group that starts with this one.
+    pub fn queries_of_group(&self, first_head: usize, query: usize) -> Matrix<'a, T> {
+        let first = self.query(first_head).rows(query..query + 1);
+        let stride = if self.group == 1 { 0 } else { self.attention.query.layout.strides()[1] };
+        Matrix { data: first.data, shape: [self.group, self.width], strides: [stride, first.strides[1]] }
+    }
+
     /// The keys that a query head uses.
     pub fn key(&self, head: usize) -> Matrix<'a, T> {
         matrix(self.attention.key, head / self.group)

@@ -160,7 +160,7 @@ fn check_random_cases(count: usize, most_queries: usize, most_keys: usize) {
             dtype,
             batch: 1 + dice.below(2),
             key_heads: dice.pick(&[1, 1, 2, 4]),
-            group: dice.pick(&[1, 1, 2]),
+            group: dice.pick(&[1, 1, 2, 3, 5]),
             queries: 1 + dice.below(most_queries),
             keys: 1 + dice.below(most_keys),
             widths: [(); 2].map(|()| dice.pick(&[1, 3, 8, 19, 40])),
@@ -178,6 +178,11 @@ fn check_random_cases(count: usize, most_queries: usize, most_keys: usize) {
 #[test]
 fn a_few_queries_are_right_with_any_mask_and_layout() {
     check_random_cases(400, 9, 40);
+}
+
+#[test]
+fn a_few_queries_are_right_over_many_spans_of_keys() {
+    check_random_cases(30, 2, 2000);
 }
 
 #[test]

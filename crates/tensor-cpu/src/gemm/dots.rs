@@ -25,7 +25,7 @@ const AHEAD_BYTES: usize = 1024;
 
 /// Rows that are widened, padded with zeros to whole steps, and in the order in which a line's terms are loaded.
 #[derive(Clone, Copy)]
-pub(super) struct Arranged<'a, R>(Matrix<'a, R>);
+pub(crate) struct Arranged<'a, R>(Matrix<'a, R>);
 
 impl<'a, R: Real> Arranged<'a, R> {
     /// The elements that rows of this shape take.
@@ -60,7 +60,7 @@ impl<'a, R: Real> Arranged<'a, R> {
 }
 
 /// Sets the contiguous `sums` to `rows @ lines^T`. Each line is dense.
-pub(super) fn dots<T: Float>(isa: Isa, rows: Arranged<'_, T::Real>, lines: Matrix<'_, T>, sums: &mut [T::Real]) {
+pub(crate) fn dots<T: Float>(isa: Isa, rows: Arranged<'_, T::Real>, lines: Matrix<'_, T>, sums: &mut [T::Real]) {
     let ([count, depth], rows) = (lines.shape, rows.0);
     assert!(lines.has_dense_rows() && rows.shape[1] >= depth.next_multiple_of(TERM_UNIT));
     sums.fill(Real::ZERO);

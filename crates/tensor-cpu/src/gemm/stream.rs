@@ -18,14 +18,23 @@ pub(crate) fn dot_rows<T: Float>(isa: Isa, matrix: Matrix<'_, T>, vector: &[T::R
 
 /// `sums += weights[i] * matrix[i]` for each `i`, for a matrix with dense rows.
 pub(crate) fn add_rows<T: Float>(isa: Isa, matrix: Matrix<'_, T>, weights: &[T::Real], sums: &mut [T::Real]) {
-    assert!(matrix.has_dense_rows() && matrix.shape == [weights.len(), sums.len()]);
-    dispatch!(isa, S => {
-        let (groups, rest) = weights.as_chunks::<STREAMS>();
-        for (index, weights) in groups.iter().enumerate() {
-            add::<T, S, STREAMS>(matrix.shifted(index * STREAMS * matrix.strides[0]), *weights, sums);
-        }
-        for (index, &weight) in rest.iter().enumerate() {
-            add::<T, S, 1>(matrix.shifted((groups.len() * STREAMS + index) * matrix.strides[0]), [weight], sums);
+    assert!(matrix.shape == [weights.len(), sums.len()]);
+    add_rows_for_each(isa, matrix, weights, sums);
+}
+
+/// The same for several rows of `weights` and of `sums`, which lie one after another. The matrix is read once.
+pub(crate) fn add_rows_for_each<T: Float>(isa: Isa, matrix: Matrix<'_, T>, weights: &[T::Real], sums: &mut [T::Real]) {
+    let [count, width] = matrix.shape;
+    assert!(matrix.has_dense_rows() && weights.len() * width == sums.len() * count);
+    dispatch!(isa, S => for first in (0..count).step_by(STREAMS) {
+        for (weights, sums) in weights.chunks_exact(count).zip(sums.chunks_exact_mut(width.max(1))) {
+            if let Some(&weights) = weights[first..].first_chunk() {
+                add::<T, S, STREAMS>(matrix.shifted(first * matrix.strides[0]), weights, sums);
+                continue;
+            }
+            for (row, &weight) in weights.iter().enumerate().skip(first) {
+                add::<T, S, 1>(matrix.shifted(row * matrix.strides[0]), [weight], sums);
+            }
         }
     });
 }

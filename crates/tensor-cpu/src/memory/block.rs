@@ -3,7 +3,7 @@
 use memmap2::MmapMut;
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 /// From this size on a block is its own mapping, so that freeing it really returns it to the system.
 const MAPPED_FROM: usize = 256 << 10;
 
@@ -16,6 +16,8 @@ pub(super) struct Block {
 enum Source {
     Heap(Vec<u8>),
     Mapped(MmapMut),
+    #[cfg(target_os = "linux")]
+    Cut(super::region::Piece),
 }
 
 impl Block {
@@ -40,6 +42,19 @@ impl Block {
         Some(Block { source: Source::Mapped(mapping), start, size })
     }
 
+    /// As [`Block::new`], but beside the blocks that were last made in this way.
+    pub fn among_weights(size: usize) -> Option<Block> {
+        #[cfg(target_os = "linux")]
+        {
+            use super::region::Region;
+            static CURRENT: std::sync::Mutex<Option<Region>> = std::sync::Mutex::new(None);
+            if let Some(piece) = Region::cut(&mut tensor_core::backend::lock(&CURRENT), size) {
+                return Some(Block { source: Source::Cut(piece), start: 0, size });
+            }
+        }
+        Block::new(size)
+    }
+
     #[inline]
     pub fn size(&self) -> usize {
         self.size
@@ -50,6 +65,8 @@ impl Block {
         match &self.source {
             Source::Heap(bytes) => &bytes[self.start..],
             Source::Mapped(bytes) => &bytes[self.start..],
+            #[cfg(target_os = "linux")]
+            Source::Cut(piece) => piece.bytes(),
         }
     }
 
@@ -58,6 +75,8 @@ impl Block {
         match &mut self.source {
             Source::Heap(bytes) => &mut bytes[self.start..],
             Source::Mapped(bytes) => &mut bytes[self.start..],
+            #[cfg(target_os = "linux")]
+            Source::Cut(piece) => piece.bytes_mut(),
         }
     }
 }

@@ -53,10 +53,14 @@ impl<T: Pod> Pooled<T> {
     #[inline]
     pub(super) fn new(pool: &Arc<Pool>, length: usize) -> Result<Self> {
         let bytes = length.saturating_mul(size_of::<T>());
-        let block = pool.take(bytes)?;
+        Ok(Pooled::holding(pool, pool.take(bytes)?, bytes))
+    }
+
+    #[inline]
+    pub(super) fn holding(pool: &Arc<Pool>, block: Block, bytes: usize) -> Self {
         #[cfg(sanitized)]
         super::sanitizer::forbid(&block.bytes()[bytes..]);
-        Ok(Pooled { block: Some(block), bytes, pool: Arc::clone(pool), element: PhantomData })
+        Pooled { block: Some(block), bytes, pool: Arc::clone(pool), element: PhantomData }
     }
 }
 

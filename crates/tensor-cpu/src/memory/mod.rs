@@ -3,10 +3,13 @@
 mod block;
 mod buffer;
 mod pool;
+#[cfg(target_os = "linux")]
+mod region;
 #[cfg(sanitized)]
 mod sanitizer;
 mod shortage;
 
+use block::Block;
 pub(crate) use buffer::Pooled;
 use buffer::{Adopted, Tiny};
 use bytemuck::Pod;
@@ -64,6 +67,11 @@ impl Cpu {
     #[inline]
     pub(crate) fn scratch<T: Pod>(&self, length: usize) -> Result<Pooled<T>> {
         Pooled::new(&self.pool, length)
+    }
+
+    /// A buffer for weights, which stay for long.
+    pub(crate) fn allocate_weights(&self, bytes: usize) -> Result<Box<dyn Buffer>> {
+        Ok(Box::new(Pooled::<u8>::holding(&self.pool, self.pool.take_from(bytes, Block::among_weights)?, bytes)))
     }
 
     pub(crate) fn copy_bytes(&self, source: &[u8], target: &mut [u8]) {

@@ -49,7 +49,13 @@ impl Pool {
         Pool { capacity, memory_limit, state: Mutex::default(), shortage: Shortage::default() }
     }
 
+    #[inline]
     pub(super) fn take(&self, bytes: usize) -> Result<Block> {
+        self.take_from(bytes, Block::new)
+    }
+
+    /// An idle block, or else one that `new` makes.
+    pub(super) fn take_from(&self, bytes: usize, new: fn(usize) -> Option<Block>) -> Result<Block> {
         self.shortage.check()?;
         let Some((class, size)) = size_class(bytes) else { bail!(OutOfMemory, "cannot allocate {bytes} bytes") };
         let mut state = self.lock();
@@ -58,7 +64,7 @@ impl Pool {
             state.idle_bytes -= block.size();
             block
         } else {
-            self.grow(&mut state, bytes, size)?
+            self.grow(&mut state, bytes, size, new)?
         };
         state.used_bytes += block.size();
         state.peak_used_bytes = state.peak_used_bytes.max(state.used_bytes);
@@ -66,7 +72,7 @@ impl Pool {
     }
 
     #[cold]
-    fn grow(&self, state: &mut State, bytes: usize, size: usize) -> Result<Block> {
+    fn grow(&self, state: &mut State, bytes: usize, size: usize, new: fn(usize) -> Option<Block>) -> Result<Block> {
         let (used, limit) = (state.used_bytes.saturating_add(size), self.memory_limit);
         ensure!(
             used <= limit,
@@ -80,7 +86,7 @@ impl Pool {
             state.shrink_to(0);
             Block::new(size)
         };
-        let Some(block) = Block::new(size).or_else(retry) else { bail!(OutOfMemory, "cannot allocate {bytes} bytes") };
+        let Some(block) = new(size).or_else(retry) else { bail!(OutOfMemory, "cannot allocate {bytes} bytes") };
         state.system_allocations += 1;
         Ok(block)
     }

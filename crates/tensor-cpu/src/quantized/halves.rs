@@ -2,14 +2,14 @@
 
 use half::{bf16, f16};
 use tensor_core::backend::quantized::{Encoding, Packed, QuantizedProduct, ReadRows, decode};
-use tensor_core::backend::{Buffer, Layout, Memory, Outcome, Product, Products, View, ViewMut};
+use tensor_core::backend::{Buffer, Layout, Outcome, Product, Products, View, ViewMut};
 use tensor_core::{DType, Result};
 
 use crate::memory::{bytes, bytes_mut};
 use crate::{Cpu, gemm};
 
 pub(super) fn pack(cpu: &Cpu, encoding: Encoding, read: &mut ReadRows<'_>) -> Result<Box<dyn Buffer>> {
-    let mut buffer = cpu.allocate(encoding.rows.saturating_mul(encoding.row_bytes()))?;
+    let mut buffer = cpu.allocate_weights(encoding.rows.saturating_mul(encoding.row_bytes()))?;
     read(bytes_mut(&mut *buffer))?;
     Ok(buffer)
 }

@@ -1,8 +1,8 @@
 //! Moves blocks from GGML's rows into panels, and reads rows back.
 
 use tensor_core::Result;
+use tensor_core::backend::Buffer;
 use tensor_core::backend::quantized::{Encoding, FORMATS, Fields, Format, Packed, ReadRows, with_format};
-use tensor_core::backend::{Buffer, Memory};
 
 use super::panel::{self, Lines, ROWS};
 use crate::Cpu;
@@ -20,7 +20,7 @@ pub(super) fn panel_bytes(format: &Format, columns: usize) -> usize {
 
 pub(super) fn pack(cpu: &Cpu, format: &Format, encoding: Encoding, read: &mut ReadRows<'_>) -> Result<Box<dyn Buffer>> {
     let (row_bytes, panel_bytes) = (encoding.row_bytes(), panel_bytes(format, encoding.columns));
-    let mut buffer = cpu.allocate(encoding.rows.div_ceil(ROWS).saturating_mul(panel_bytes))?;
+    let mut buffer = cpu.allocate_weights(encoding.rows.div_ceil(ROWS).saturating_mul(panel_bytes))?;
     let panels_at_once = (STAGED_BYTES / panel_bytes).max(cpu.threads.count());
     let mut staged = cpu.scratch::<u8>((panels_at_once * ROWS).min(encoding.rows) * row_bytes)?;
     let fill = with_format!(format, F => fill_panel::<F> as fn(&[u8], usize, &mut [u8]));
@@ -83,8 +83,8 @@ fn decode_row<const F: usize>(matrix: Packed<'_>, row: usize, values: &mut [f32]
 }
 
 fn unpack_row<const F: usize>(matrix: Packed<'_>, row: usize, bytes: &mut [u8]) {
-    let format = &FORMATS[F];
     for_each_block::<F>(matrix, row, |position, fields| {
+        let format = const { &FORMATS[F] };
         fields.write(format, &mut bytes[position * format.bytes..][..format.bytes]);
     });
 }

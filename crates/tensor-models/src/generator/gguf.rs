@@ -1,6 +1,8 @@
 //! All of a language model in one GGUF file.
 
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::thread;
 
 use tensor_core::{Device, Result};
 
@@ -10,10 +12,20 @@ use crate::{ChatTemplate, Decoder, GenerationOptions, Tokenizer};
 
 impl Generator {
     pub(super) fn from_gguf(file: &Gguf, device: &Device) -> Result<Generator> {
-        let (tokenizer, special) = Tokenizer::from_gguf(file.metadata(), &file.config)?;
+        // Building the tokenizer takes as long as loading a small network.
+        let vocabulary = || Tokenizer::from_gguf(file.metadata(), &file.config);
+        let (decoder, vocabulary) = thread::scope(|scope| {
+            let beside = thread::Builder::new().spawn_scoped(scope, vocabulary);
+            let decoder = Decoder::from_gguf(file, device);
+            (
+                decoder,
+                beside.map_or_else(|_| vocabulary(), |own| own.join().unwrap_or_else(|cause| resume_unwind(cause))),
+            )
+        });
+        let (decoder, (tokenizer, special)) = (decoder?, vocabulary?);
         let template = ChatTemplate::from_gguf(&file.config, &tokenizer, &special)?;
         let defaults = GenerationOptions::from_gguf(&file.config, &special.ends)?;
-        Ok(Generator { decoder: Decoder::from_gguf(file, device)?, tokenizer: Some(tokenizer), template, defaults })
+        Ok(Generator { decoder, tokenizer: Some(tokenizer), template, defaults })
     }
 
     /// Writes a GGUF file that llama.cpp runs: the weights as they are stored, the tokenizer, the chat template, the end

@@ -5,11 +5,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::RotaryOptions;
-use crate::backend::{Class, lock};
+use crate::backend::{Class, Rotation, lock};
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::ops::host_vec;
 use crate::pointwise::{Signature, pointwise};
+use crate::value::Fresh;
 use crate::{DType, Device, Scalar, Shape, Tensor};
 
 /// Angles are counted in 2^-64 of a turn. Integers wrap as angles do, so a far position is as exact as a near one.
@@ -91,6 +92,21 @@ impl RotaryTable {
         Ok(table)
     }
 
+    /// By the backend's kernel, if it has one and no gradient is wanted. In a step of generation, the composition's three
+    /// maps and their views take as long as a product.
+    fn fused(&self, x: &Tensor, positions: &Tensor) -> Result<Option<Tensor>> {
+        let &[batch, _, count, _] = x.dims() else { return Ok(None) };
+        if self.interleaved || positions.dtype() != DType::I64 || x.is_tracked() || x.quantization().is_some() {
+            return Ok(None);
+        }
+        let (positions, mut output) =
+            (positions.expanded(&[batch, count])?, Fresh::new(x.dims(), x.dtype(), x.device())?);
+        let (steps, offset, input) = (&self.steps.angles, self.offset as i64, x.input()?);
+        let rotation = Rotation { steps, positions: positions.input()?, offset, factor: self.factor };
+        let is_done = x.device().try_launch("rotate", |backend| backend.rotate(rotation, input, output.view_mut()))?;
+        Ok(is_done.then(|| output.finish()))
+    }
+
     /// `[.., 3, pairs]` for `positions` of `[.., 1, 1]`.
     fn sines(&self, positions: &Tensor, dtype: DType) -> Result<Tensor> {
         let (table, offset) = (self.on(positions.device())?, Scalar::from(self.offset as i64));
@@ -135,6 +151,9 @@ impl Tensor {
             };
             if self.numel() == 0 || turned == 0 {
                 return Ok(self.unchanged());
+            }
+            if let Some(turned) = table.fused(self, positions)? {
+                return Ok(turned);
             }
             let leading = (0..self.rank() - 2).map(|dim| if dim == 0 { given_rows } else { 1 });
             let dims: Shape = leading.chain([count, 1, 1]).collect();
