@@ -7,7 +7,7 @@ use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use tensor_core::internal::{bail, ensure};
-use tensor_core::{DType, Device, Error, ErrorKind, Result, StateDict, Tensor};
+use tensor_core::{DType, Device, Error, ErrorKind, Quantization, Result, StateDict, Tensor};
 
 use crate::catalog::{Opened, Request, in_tensor};
 use crate::detect::{self, Content};
@@ -140,6 +140,25 @@ impl<'a> Reader<'a> {
     pub fn read_as(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
         let (index, _) = self.find(name).map_err(|error| self.in_file(error))?;
         self.fetch(index, Some(dtype), device)
+    }
+
+    /// Reads one tensor and [quantizes](Tensor::quantize) it, as an `f32` tensor. The halves of a GGUF file become
+    /// [`Quantization::F16`] or [`BF16`](Quantization::BF16) without a second copy.
+    pub fn read_quantized(&self, name: &str, quantization: Quantization, device: &Device) -> Result<Tensor> {
+        let (index, info) = self.find(name).map_err(|error| self.in_file(error))?;
+        let is_direct = self.gguf_metadata().is_some()
+            && matches!(
+                (info.dtype(), quantization),
+                (DType::F16, Quantization::F16) | (DType::BF16, Quantization::BF16)
+            );
+        let quantized = match is_direct {
+            true => {
+                let info = &TensorInfo::quantized(quantization, info.shape())?;
+                (self.opened.fetch)(index, Request { info, device, dtype: DType::F32 })
+            }
+            false => self.fetch(index, None, device)?.quantize(quantization).and_then(|small| small.cast(DType::F32)),
+        };
+        quantized.map_err(|error| self.in_file(in_tensor(name)(error)))
     }
 
     /// Reads all tensors and the metadata. An [unreadable](Reader::unreadable) entry is an error.

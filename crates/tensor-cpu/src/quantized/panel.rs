@@ -7,6 +7,8 @@
 
 use tensor_core::backend::quantized::{Fields, Format, MINIMA, SCALES, Scale};
 
+use crate::simd::inlined;
+
 pub(super) const ROWS: usize = 16;
 /// The codes that are unpacked together, and the inputs that share a scale.
 pub(super) const RUN: usize = 32;
@@ -49,6 +51,15 @@ impl Lines {
         Lines { offset, scales, minima, codes, end, planes: [low, format.code_bits - low] }
     }
 
+    /// A loop would not be unrolled, and its places would then be divisions.
+    #[inline(always)]
+    fn for_each_plane(&self, mut visit: impl FnMut(usize)) {
+        visit(0);
+        if self.planes[1] > 0 {
+            visit(1);
+        }
+    }
+
     /// For the low or the high bits of a run's quad: their line among the run's, their lowest bit in each byte, and
     /// their lowest in the code.
     #[inline(always)]
@@ -87,12 +98,12 @@ pub(super) fn store(format: &Format, fields: &Fields, row: usize, block: &mut [u
     let runs = block[lines.codes..lines.end].chunks_exact_mut(format.code_bits * LINE);
     for (run, codes) in runs.zip(fields.integers.as_chunks::<RUN>().0) {
         let mut words = [0; QUADS];
-        for plane in (0..2).filter(|&plane| lines.planes[plane] > 0) {
+        lines.for_each_plane(inlined!(|plane: usize| {
             for (quad, &codes) in codes.as_chunks::<4>().0.iter().enumerate() {
                 let [line, bit, lowest] = lines.place(plane, quad);
                 words[line] |= ((u32::from_ne_bytes(codes) >> lowest) & in_each_byte(lines.planes[plane])) << bit;
             }
-        }
+        }));
         for (line, word) in run.as_chunks_mut::<LINE>().0.iter_mut().zip(words) {
             line.as_chunks_mut::<4>().0[row] = word.to_ne_bytes();
         }
@@ -119,11 +130,11 @@ pub(super) fn load(format: &Format, block: &[u8], row: usize, fields: &mut Field
     for (run, codes) in runs.zip(fields.integers.as_chunks_mut::<RUN>().0) {
         for (quad, codes) in codes.as_chunks_mut::<4>().0.iter_mut().enumerate() {
             let mut four = 0;
-            for plane in (0..2).filter(|&plane| lines.planes[plane] > 0) {
+            lines.for_each_plane(inlined!(|plane: usize| {
                 let [line, bit, lowest] = lines.place(plane, quad);
                 let word = u32::from_ne_bytes(run.as_chunks::<4>().0[line * ROWS + row]);
                 four |= ((word >> bit) & in_each_byte(lines.planes[plane])) << lowest;
-            }
+            }));
             *codes = four.to_ne_bytes();
         }
     }

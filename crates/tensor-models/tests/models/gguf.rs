@@ -150,7 +150,7 @@ fn settings_and_tensors_that_do_not_fit_are_refused_by_name() -> Result<()> {
     }
     let tensors = [
         ("blk.0.attn_sinks.weight", Tensor::ones(4, DType::F32, cpu)?, "unexpected blk.0.attn_sinks.weight"),
-        ("output_norm.weight", Tensor::ones(16, DType::I8, cpu)?, "output_norm.weight: it is i8"),
+        ("output_norm.weight", Tensor::ones(16, DType::I8, cpu)?, "output_norm.weight is i8"),
         ("token_embd.weight", Tensor::ones(16, DType::F32, cpu)?, "the matrix token_embd.weight is missing"),
         ("rope_freqs.weight", Tensor::ones(3, DType::F32, cpu)?, "rope_freqs must be 2 numbers above 0"),
     ];

@@ -8,7 +8,7 @@ mod tensors;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tensor_core::{DType, Device, Quantization, Result, Shape, Tensor};
+use tensor_core::{DType, Device, Quantization, Result, Shape};
 use tensor_nn::{Init, Module};
 
 use self::architecture::Architecture;
@@ -30,6 +30,14 @@ impl Listing {
         if let Some((name, reason)) = file.reader.unreadable().next() {
             bail!(Unsupported, "{}: tensor {name:?}: {reason}", file.path.display());
         }
+        if let Some((name, info)) = file.reader.tensors().find(|(_, info)| !info.dtype().is_float()) {
+            bail!(
+                Unsupported,
+                "{}: {name} is {}, but only float weights are supported",
+                file.path.display(),
+                info.dtype()
+            );
+        }
         let shapes = file.reader.tensors().map(|(name, info)| (name.to_owned(), info.shape().clone())).collect();
         let mut listing = Listing { shapes, ..Listing::default() };
         for name in rope::DIVISORS.into_iter().filter(|&name| listing.shapes.contains_key(name)) {
@@ -50,13 +58,17 @@ impl Decoder {
         let quantization = |stored: &Stored| file.precision.quantization_of(&stored.params[0].shape(), stored.role);
         file.precision.check_applies(all.iter().map(quantization))?;
 
+        let dtypes: BTreeMap<_, _> = file.reader.tensors().map(|(name, info)| (name, info.dtype())).collect();
         // A tensor that is converted exists twice for a moment, which costs least while little else is loaded.
         all.sort_by_key(|stored| Reverse(stored.shape().numel()));
         for (index, stored) in all.iter().enumerate() {
-            let read = file.reader.read(&stored.name, device)?;
-            let kept = kept_as(&read, stored.role, quantization(stored), file.precision.dtype);
-            drop(read);
-            kept.and_then(|kept| stored.fill(&kept)).map_err(|error| error.context(&stored.name))?;
+            let tensor =
+                match quantization(stored).or(halves(stored, dtypes[stored.name.as_str()], file.precision.dtype)) {
+                    Some(quantization) => file.reader.read_quantized(&stored.name, quantization, device)?,
+                    None => file.reader.read(&stored.name, device)?,
+                };
+            stored.fill(&tensor).map_err(|error| error.context(&stored.name))?;
+            drop(tensor);
             if all.get(index + 1).is_none_or(|next| next.shape() != stored.shape()) {
                 device.release_pool();
             }
@@ -82,14 +94,12 @@ fn check_listing(all: &[Stored], listing: &Listing, architecture: &Architecture)
     check_fit(missing, unexpected.into_keys().collect(), misshapen)
 }
 
-/// A tensor of the file as it is kept in memory. A matrix of halves is not widened, which would double the model.
-fn kept_as(tensor: &Tensor, role: Role, wanted: Option<Quantization>, dtype: DType) -> Result<Tensor> {
-    let halves = match tensor.dtype() {
+/// Keeps a matrix of halves from being widened, which would double the model.
+fn halves(stored: &Stored, in_file: DType, wanted: DType) -> Option<Quantization> {
+    match in_file {
+        _ if wanted != DType::F32 || stored.shape().len() < 2 || stored.role == Role::Exact => None,
         DType::F16 => Some(Quantization::F16),
         DType::BF16 => Some(Quantization::BF16),
-        found if found.is_float() => None,
-        found => bail!(Unsupported, "it is {found}, but only float weights are supported"),
-    };
-    let halves = halves.filter(|_| dtype == DType::F32 && tensor.rank() > 1 && role != Role::Exact);
-    wanted.or(halves).map_or_else(|| Ok(tensor.clone()), |quantization| tensor.quantize(quantization))
+        _ => None,
+    }
 }
