@@ -11,6 +11,7 @@ pub use report::{Report, Verdict};
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/distributed.md")]
+#[doc = include_str!("../../docs/encoders.md")]
 #[doc = include_str!("../../docs/pytorch.md")]
 #[doc = include_str!("../../docs/quantization.md")]
 #[doc = include_str!("../../docs/tensors.md")]
