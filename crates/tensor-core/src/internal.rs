@@ -14,6 +14,7 @@ pub use crate::ops::{AppendOnly, class_losses, from_host_memory, from_reader, re
 pub use crate::pointwise::{Signature, pointwise, update};
 pub use crate::quantized::from_quantized_reader;
 pub use crate::state_dict::{check_no_gaps, mark_gap};
+pub use crate::undo::{Undo, on_failure};
 use crate::{DType, Device, Gradients, Ints, Result, Tensor, TensorId};
 
 /// The tensor's buffer, computed first if it was deferred.

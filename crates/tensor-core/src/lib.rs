@@ -61,6 +61,7 @@ mod slicing;
 mod state_dict;
 mod storage;
 mod tensor;
+mod undo;
 mod value;
 
 pub use args::{Dims, Int, Ints, Keep, Operand};

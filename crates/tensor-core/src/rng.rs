@@ -5,6 +5,7 @@ mod choice;
 use std::ops::Range;
 
 use crate::args::resolve_shape;
+use crate::autograd::foreign;
 use crate::autograd::replay::observed;
 use crate::backend::{Class, Distribution, Draw};
 use crate::call::{Operands, op};
@@ -62,6 +63,7 @@ impl Rng {
         if draw == self.0 {
             self.0.first_block = draw.first_block.wrapping_add(blocks as u64);
         }
+        foreign::drew(draw);
         draw
     }
 

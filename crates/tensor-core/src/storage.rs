@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use casts::Casts;
 use partial_writes::PartialWrites;
 
+use crate::autograd::foreign::Stamp;
 use crate::backend::Buffer;
 use crate::backend::quantized::{Encoding, Packed};
 use crate::error::ensure;
@@ -21,6 +22,7 @@ pub(crate) struct Storage {
     pub owner: Mutex<Weak<Mutex<Tensor>>>,
     casts: Casts,
     partial_writes: PartialWrites,
+    stamp: Stamp,
 }
 
 enum Contents {
@@ -51,7 +53,7 @@ impl Storage {
     #[inline]
     fn with_contents(contents: Contents, device: &Device) -> Arc<Storage> {
         let (owner, casts, partial_writes) = Default::default();
-        Arc::new(Storage { device: device.clone(), contents, owner, casts, partial_writes })
+        Arc::new(Storage { device: device.clone(), contents, owner, casts, partial_writes, stamp: Stamp::current() })
     }
 
     #[inline]
@@ -80,6 +82,7 @@ impl Storage {
     /// The buffer, computed now if it was deferred. An encoded storage has none to lend: ops decode it first.
     #[inline]
     pub fn buffer(self: &Arc<Self>) -> Result<&dyn Buffer> {
+        self.stamp.note();
         if let Some(buffer) = self.ready() {
             return Ok(buffer);
         }
@@ -91,6 +94,7 @@ impl Storage {
     /// `None` while it is pending.
     #[inline]
     pub fn buffer_mut(&mut self) -> Option<&mut dyn Buffer> {
+        self.stamp.note();
         self.casts.forget();
         match &mut self.contents {
             Contents::Ready(buffer) => Some(&mut **buffer),

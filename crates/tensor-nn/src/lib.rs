@@ -54,5 +54,5 @@ pub mod typed;
 
 pub use init::{Fill, Init};
 pub use layers::*;
-pub use module::{Buffer, LoadReport, Mode, Module, Param, RandomStream, Summary, Visitor};
+pub use module::{Buffer, LoadReport, Mode, Module, Param, RandomStream, Summary, Visitor, transaction};
 pub use tensor_derive::Module;

@@ -15,6 +15,16 @@ fn normal(device: &Device, seed: u64, dims: &[usize]) -> Tensor {
     Rng::new(seed).normal(dims, DType::F32, device).unwrap()
 }
 
+/// Only the CPU promises one order for a sum. A GPU's order follows the layouts of what it reads, so it gets small whole
+/// numbers, whose sum is exact in any order.
+fn summable(x: &Tensor) -> Result<Tensor> {
+    if is_cpu(x.device()) { Ok(x.clone()) } else { x.detach().cast(DType::F32)?.clamp(-8..=8)?.mul(16)?.round() }
+}
+
+fn is_cpu(device: &Device) -> bool {
+    device.to_string().starts_with("cpu")
+}
+
 /// Applies one random op to earlier nodes. The choice depends on nothing but `rng` and their dtypes.
 fn grow(rng: &mut Rng, nodes: &[Tensor]) -> Result<Tensor> {
     let mut below = |bound: usize| rng.next_u64() as usize % bound;
@@ -36,7 +46,7 @@ fn grow(rng: &mut Rng, nodes: &[Tensor]) -> Result<Tensor> {
         14 | 15 => a.cast([DType::F16, DType::BF16, DType::F32, DType::F64, DType::I8, DType::I32][below(6)]),
         16 => a.t(),
         17 => a.flip(below(2)),
-        18 => a.add(float(b)?.mean(tensor_core::Keep(below(2)))?),
+        18 => a.add(summable(&float(b)?)?.mean(tensor_core::Keep(below(2)))?),
         _ => {
             let mut written = float(a)?;
             written.slice_mut(s![..;2])?.add_(b.slice(s![..;2])?)?;
@@ -49,6 +59,8 @@ fn grow(rng: &mut Rng, nodes: &[Tensor]) -> Result<Tensor> {
 fn run_graph(device: &Device, seed: u64) -> Result<Vec<Vec<u64>>> {
     let (mut rng, tracked) = (Rng::new(seed), seed.is_multiple_of(2));
     let inputs = [[SIDE, SIDE], [SIDE, SIDE], [1, SIDE]].map(|dims| normal(device, rng.next_u64(), &dims));
+    // The gradient of a broadcast leaf is a sum too.
+    let inputs = inputs.map(|input| if is_cpu(device) { input } else { input.expand([SIDE, SIDE]).unwrap() });
     let inputs = inputs.map(|input| if tracked { input.requires_grad().unwrap() } else { input });
     let mut nodes = vec![inputs[0].clone(), inputs[1].t()?, inputs[2].expand([SIDE, SIDE])?];
     for _ in 0..[3, 12, 60][seed as usize % 3] {
@@ -61,8 +73,11 @@ fn run_graph(device: &Device, seed: u64) -> Result<Vec<Vec<u64>>> {
         }
         nodes.push(node);
     }
-    let loss = nodes.iter().step_by(2).try_fold(inputs[0].sum(..)?, |loss, node| loss.add(node.sum(..)?))?;
-    let mut results: Vec<_> = nodes.into_iter().rev().step_by(3).chain([loss.clone()]).collect();
+    let total = |term: fn(&Tensor) -> Result<Tensor>| {
+        nodes.iter().step_by(2).try_fold(term(&inputs[0])?.sum(..)?, |total, node| total.add(term(node)?.sum(..)?))
+    };
+    let (loss, total) = (total(|node| Ok(node.clone()))?, total(summable)?);
+    let mut results: Vec<_> = nodes.into_iter().rev().step_by(3).chain([total]).collect();
     if tracked {
         let gradients = loss.backward()?;
         results.extend(inputs.iter().filter_map(|input| gradients.get(input).cloned()));

@@ -56,7 +56,7 @@ fn check_random_calls(device: &Device, seed: u64) -> Result<()> {
                 twin.rows = kept.iter().map(|&row| twin.rows[row].clone()).collect();
             }
             3 if rows < 4 => {
-                twin.cache.join(&branch.cache)?;
+                twin.cache.join([&branch.cache])?;
                 twin.rows.extend(branch.rows.clone());
             }
             4 => branch = twin.clone(),
@@ -140,7 +140,7 @@ fn rows_that_do_not_exist_or_fit_are_refused_and_change_nothing() -> Result<()> 
     for (result, cause) in [
         (cache.select_rows(&[0, 2]), "row 2 is out of range"),
         (cache.truncate_row(2, 0), "row 2 is out of range"),
-        (cache.join(&other), "only the rows and positions may differ"),
+        (cache.join([&other]), "only the rows and positions may differ"),
         (cache.append_padded(&x, &x, &[5, 0]).map(drop), "a count of 5"),
         (cache.attend(&x.narrow(2, 0, 1)?, &x, &x, None, AttentionOptions::new()).map(drop), "one query and one key"),
         (cache.attend(&x, &x, &x, None, AttentionOptions::new().with_window(0)).map(drop), "window"),

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::node::ancestors;
-use super::{Node, enable_grad, is_grad_enabled, replay};
+use super::{Node, enable_grad, foreign, is_grad_enabled, replay};
 use crate::call::{op, user_code};
 use crate::error::{Result, ensure};
 use crate::slicing::Region;
+use crate::undo::Undo;
 use crate::{DType, Tensor, TensorId, autocast};
 
 /// How many elements of the first output are kept to check the second. They take next to no memory, and still lie in
@@ -21,8 +22,9 @@ const SAMPLE_LENGTH: usize = 256;
 /// first saw on the calling thread: the same parameters and buffers, frozen or not, the same modes, random numbers and
 /// [`autocast`](crate::autocast). It changes none of them, so running statistics are updated once.
 ///
-/// Other state, and whatever another thread reads, cannot be replayed. The backward pass compares a sample of the two
-/// outputs, for which it waits for a GPU, and fails if they differ by more than rounding.
+/// Other state, and whatever another thread reads or draws, cannot be replayed. The backward pass fails if the function
+/// reads other random tensors from another thread, or if samples of the two outputs differ by more than rounding. For
+/// those it waits for a GPU.
 #[doc = example!(
     "let w = Tensor::new([2.0f32], &cpu)?.requires_grad()?;",
     "let x = Tensor::new([3.0f32], &cpu)?;",
@@ -40,21 +42,24 @@ pub fn checkpoint(
         return function(&inputs);
     }
     op("checkpoint", &inputs[..], || {
-        let (start, precision) = (TensorId::next(), autocast::target());
-        let (output, log) = replay::record(start, || user_code(|| function(&inputs)));
-        let (output, log) = (output?, Arc::new(log));
-        let Graph { boundary, tolerance } = Graph::of(&output, start);
-        if boundary.is_empty() {
-            return Ok(output);
-        }
-        // A pending result would keep the activations alive.
-        output.evaluate()?;
-        let first_sample = sample(&output)?;
+        let (start, precision, undo) = (TensorId::next(), autocast::target(), Undo::begin());
+        let (first, first_draws) = foreign::watch(|| -> Result<_> {
+            let (output, log) = replay::record(start, || user_code(|| function(&inputs)));
+            let output = output?;
+            let graph = Graph::of(&output, start);
+            let sample = (!graph.boundary.is_empty()).then(|| sample(&output)).transpose()?;
+            Ok((output, Arc::new(log), graph, sample))
+        });
+        let (output, log, Graph { boundary, tolerance }, first_sample) = first?;
+        let Some(first_sample) = first_sample else { return undo.keep(output) };
         let (ids, inputs): (Vec<_>, _) = (boundary.iter().map(|node| Some(node.id)).collect(), inputs.clone());
-        Ok(Node::attach(output.detach(), boundary.into_iter(), move |step| {
+        undo.keep(Node::attach(output.detach(), boundary.into_iter(), move |step| {
             let restart = TensorId::next();
             let rerun = || enable_grad(|| autocast::with_target(precision, || user_code(|| function(&inputs))));
-            let output = replay::replay(restart, &log, rerun)?;
+            let (second, draws) = foreign::watch(|| {
+                replay::replay(restart, &log, rerun).and_then(|output| Ok((sample(&output)?, output)))
+            });
+            let (second_sample, output) = second?;
             let (nodes, known) = (Graph::of(&output, restart).boundary, HashSet::<_>::from_iter(ids.iter().flatten()));
             let is_familiar = |node: &Arc<Node>| node.sequence > restart.0 || known.contains(&node.id);
             let has_same_form = output.dims() == step.grad.dims() && output.dtype() == step.grad.dtype();
@@ -64,7 +69,7 @@ pub fn checkpoint(
                 "the function used other tensors when it ran again"
             );
             ensure!(
-                agree(&on_host(&first_sample)?, &on_host(&sample(&output)?)?, tolerance),
+                draws == first_draws && agree(&on_host(&first_sample)?, &on_host(&second_sample)?, tolerance),
                 Autograd,
                 "the function gave another result when it ran again; it must not depend on state of its own that \
                  changes, nor draw random numbers or read a module on another thread"
@@ -105,6 +110,8 @@ fn sample(output: &Tensor) -> Result<Tensor> {
     fn greatest_common_divisor(a: usize, b: usize) -> usize {
         if b == 0 { a } else { greatest_common_divisor(b, a % b) }
     }
+    // A pending result would keep the activations alive.
+    output.evaluate()?;
     let numel = output.numel();
     let step = (numel.div_ceil(SAMPLE_LENGTH)..).find(|&step| greatest_common_divisor(step, numel) == 1).unwrap_or(1);
     output.detach().reshaped(&[numel])?.copied_region(&Region::range(0, 0, numel.div_ceil(step), step))

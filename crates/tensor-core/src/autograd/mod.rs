@@ -8,6 +8,7 @@ mod checkpoint;
 mod custom;
 mod engine;
 mod entry;
+pub(crate) mod foreign;
 mod gradcheck;
 pub(crate) mod gradients;
 mod history;

@@ -9,6 +9,7 @@ mod store;
 pub use options::AttentionOptions;
 use scoring::{Operands, masked};
 use store::Reference;
+pub(super) use store::SavedOperand;
 pub use store::{AppendOnly, record_linear, stand_in};
 
 use crate::autocast::{self, lowered, raised, without_autocast};

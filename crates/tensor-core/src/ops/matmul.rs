@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::attention::SavedOperand;
 use crate::autocast::{lowered, matched, promoted};
 use crate::autograd::{Retention, is_recording, record_joint};
 use crate::backend::{Product, ViewMut};
@@ -92,8 +93,8 @@ impl<'a> Factors<'a> {
             return Ok(output);
         }
         // Each factor is needed only for the other's gradient.
-        let (saved_left, saved_right) =
-            (right.is_tracked().then(|| left.clone()), left.is_tracked().then(|| right.clone()));
+        let save = |factor, other: &Tensor| other.is_tracked().then(|| SavedOperand::new(factor)).transpose();
+        let (saved_left, saved_right) = (save(left, right)?, save(right, left)?);
         let by_columns =
             [left, right].map(|factor| factor.strides()[factor.rank() - 2] == 1 && !factor.is_contiguous());
         let summed = [left, right].map(|factor| factor.dims()[..factor.rank() - 2] != shape[..shape.len() - 2]);
@@ -108,10 +109,14 @@ impl<'a> Factors<'a> {
                 }
                 Factors { left: &left, right: &right, alpha }.plus(None, 0.0)
             };
-            let of_left =
-                saved_right.as_ref().filter(|_| step.needs(0)).map(|right| gradient(0, step.grad, &right.mt()?));
-            let of_right =
-                saved_left.as_ref().filter(|_| step.needs(1)).map(|left| gradient(1, &left.mt()?, step.grad));
+            let of_left = saved_right
+                .as_ref()
+                .filter(|_| step.needs(0))
+                .map(|right| gradient(0, step.grad, &right.restored().mt()?));
+            let of_right = saved_left
+                .as_ref()
+                .filter(|_| step.needs(1))
+                .map(|left| gradient(1, &left.restored().mt()?, step.grad));
             Ok(smallvec![of_left.transpose()?, of_right.transpose()?, step.if_needed(2, || scaled(step.grad, beta))?])
         }))
     }

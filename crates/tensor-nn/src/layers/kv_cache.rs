@@ -13,8 +13,9 @@ use tensor_core::{AttentionOptions, Device, Result, Tensor};
 /// has a length of its own.
 ///
 /// An append writes only the new positions, provided that the views from the last one have been dropped. That holds
-/// while gradients are on too, as long as only attention has read them. When the room runs out it doubles. A clone is
-/// cheap, and copies at its first append, so a prompt can branch. A call that fails changes nothing.
+/// while gradients are on too, as long as only attention and products have read them, and nothing was truncated since.
+/// When the room runs out it doubles. A clone is cheap, and copies at its first append, so a prompt can branch. A call
+/// that fails changes nothing.
 #[doc = example!(
     "let mut cache = KvCache::with_capacity(16);",
     "let prompts = Tensor::ones([2, 4, 5, 8], DType::F32, &cpu)?;",

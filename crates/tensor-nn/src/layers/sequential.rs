@@ -8,7 +8,7 @@ use tensor_core::internal::bail;
 use tensor_core::{Result, Tensor};
 
 use crate::module::Undo;
-use crate::{Layer, Module};
+use crate::{Layer, Module, transaction};
 
 /// Runs layers one after another. They are named by position, as in PyTorch.
 #[doc = example!(
@@ -148,7 +148,7 @@ impl Lambda {
 
 impl Layer for Lambda {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        (self.function)(x)
+        transaction(|| (self.function)(x))
     }
 }
 

@@ -5,7 +5,6 @@ mod param;
 mod slot;
 mod state;
 mod summary;
-mod undo;
 mod visitor;
 
 pub use mode::{Mode, RandomStream};
@@ -14,9 +13,9 @@ pub use param::{Buffer, Param};
 pub(crate) use slot::{Form, Slot};
 pub use state::LoadReport;
 pub use summary::Summary;
+pub(crate) use tensor_core::internal::Undo;
 use tensor_core::internal::{ensure, op};
 use tensor_core::{DType, Device, Quantization, Result, StateDict};
-pub(crate) use undo::Undo;
 pub use visitor::Visitor;
 
 /// Something that holds parameters. Derive it: every field is then a module itself, or is marked as skipped, so a
@@ -127,7 +126,8 @@ pub trait Module: Send + Sync {
     /// attention and embeddings. The layers work as before, and pass gradients on, but these parameters are frozen.
     ///
     /// A matrix whose rows are no multiple of the block gets what [`Quantization::fitting`] gives, or stays as it is. It
-    /// is an error if that is so for all of them.
+    /// is an error if that is so for all of them. Floats that are loaded or set later replace the quantized values, and
+    /// stay frozen until they are unfrozen.
     #[doc = example!(
         "let layer = Linear::new(64, 8, init)?;",
         "layer.quantize(Quantization::Q4_0)?;",
@@ -180,4 +180,18 @@ pub trait Module: Send + Sync {
     fn select_random_stream(&self, stream: u64) {
         Visitor::over(self).streams().for_each(|(_, random)| random.select(stream));
     }
+}
+
+/// Runs `body`, and if it fails puts back the random streams that it drew from and the buffers and parameters that it
+/// set on this thread. A second try of a forward pass of your own then gives what the first would have. The library's
+/// layers and containers already do this.
+#[doc = example!(
+    "let (norm, head) = (BatchNorm1d::new(2, init)?, Linear::new(3, 1, init)?);",
+    "let (x, before) = (Tensor::ones([4, 2], DType::F32, &cpu)?, norm.state_dict());",
+    "assert!(transaction(|| head.forward(&norm.forward(&x)?)).is_err());",
+    "assert!(norm.state_dict()[\"running_mean\"].equal(&before[\"running_mean\"])?);",
+)]
+pub fn transaction<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let undo = Undo::begin();
+    undo.keep(body()?)
 }

@@ -4,10 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tensor_core::backend::lock;
-use tensor_core::internal::{is_replayed, new_id, observed};
+use tensor_core::internal::{is_replayed, new_id, observed, on_failure};
 use tensor_core::{Rng, TensorId};
-
-use super::undo::on_failure;
 
 /// A field for a module that acts differently in training. [`Module::train`](crate::Module::train) and
 /// [`Module::eval`](crate::Module::eval) switch it, and it starts in training. [`RandomStream`] has an example.

@@ -3,10 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use tensor_core::internal::{bail, ensure, is_replayed, leaf_with_id, new_id, observed};
+use tensor_core::internal::{bail, ensure, is_replayed, leaf_with_id, new_id, observed, on_failure};
 use tensor_core::{DType, Device, Result, Shape, Tensor, TensorId, no_grad};
-
-use super::undo::on_failure;
 
 /// A tensor, or room for one, with an id that outlasts every value. The second run of a checkpointed function reads what
 /// the first did, and writes nothing.

@@ -25,16 +25,30 @@ pub(super) fn saved_positions(params: &[&Param], dict: &StateDict) -> Result<Vec
     if let Some(positions) = positions_by_name(params, dict) {
         return Ok(positions);
     }
+    for (position, param) in params.iter().enumerate() {
+        if let Some((saved, own)) = dict.metadata().get(&format!("{position}.name")).zip(param.1.as_deref()) {
+            ensure!(
+                is_inside(saved, own) || is_inside(own, saved),
+                Format,
+                "state {position} is of {saved}, not {own}"
+            );
+        }
+    }
     // The first version of the keys has no ranks.
     for (position, rank) in ranks(params).into_iter().enumerate().filter(|_| dict.metadata().contains_key("0.rank")) {
         ensure!(
             dict.parse_metadata::<usize>(&format!("{position}.rank"))? == rank,
             Format,
             "state {position} is of another parameter: make the parameters, and give them to the optimizer and its \
-             groups, in the order of the run that saved it, or take them all from one module's `parameters`"
+             groups, in the order of the run that saved it, or take them all from one struct's `parameters`"
         );
     }
     Ok((0..params.len()).collect())
+}
+
+/// Whether `long` is `short`, as seen from the same module or from one around it.
+fn is_inside(long: &str, short: &str) -> bool {
+    long.strip_suffix(short).is_some_and(|outer| outer.is_empty() || outer.ends_with('.'))
 }
 
 /// `None` unless both sides have the same names, each once.

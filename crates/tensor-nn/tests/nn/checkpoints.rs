@@ -132,6 +132,34 @@ fn what_cannot_be_replayed_is_an_error() -> Result<()> {
 }
 
 #[test]
+fn noise_from_another_thread_is_an_error_even_if_only_the_gradient_shows_it() -> Result<()> {
+    fn on_a_thread(work: impl FnOnce() -> Result<Tensor> + Send) -> Result<Tensor> {
+        std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+    }
+    for length in [5, 50_000] {
+        let x = Tensor::zeros(length, DType::F32, &tensor_cpu::device())?.requires_grad()?;
+        let stream = init().stream();
+        let scaled = move |inputs: &[Tensor]| {
+            inputs[0].mul(on_a_thread(|| stream.draw(|rng| rng.normal_like(&inputs[0])))?.mul(2)?)
+        };
+        assert_refused(checkpoint(scaled, &[&x])?.sum(..)?.backward(), "another result when it ran again");
+
+        let dropout = Dropout::new(0.5, &mut init())?;
+        let gated = move |inputs: &[Tensor]| inputs[0].mul(on_a_thread(|| dropout.forward(&inputs[0].exp()?))?);
+        assert_refused(checkpoint(gated, &[&x])?.sum(..)?.backward(), "another result when it ran again");
+
+        // Numbers from a seed come again by themselves, and those that the function never reads do not matter.
+        let (unread, noise) = (init().stream(), |like: &Tensor| Rng::new(3).normal_like(like));
+        let seeded = move |inputs: &[Tensor]| {
+            on_a_thread(|| unread.draw(|rng| rng.normal_like(&inputs[0])))?;
+            inputs[0].mul(on_a_thread(|| noise(&inputs[0]))?)
+        };
+        assert_eq!(values(&checkpoint(seeded, &[&x])?.sum(..)?.backward()?[&x]), values(&noise(&x)?));
+    }
+    Ok(())
+}
+
+#[test]
 fn infinities_and_nan_in_the_output_are_no_difference() -> Result<()> {
     let x = Tensor::new([0.0, -1.0, 2.0], &tensor_cpu::device())?.requires_grad()?;
     let gradients = checkpoint(|inputs| inputs[0].log(), &[&x])?.sum(..)?.backward()?;

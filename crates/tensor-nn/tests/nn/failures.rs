@@ -1,5 +1,7 @@
 //! A call that fails, at whichever of its allocations, changes nothing and can be tried again.
 
+use std::sync::Arc;
+
 use tensor_core::autograd::{Backward, checkpoint};
 use tensor_core::{DType, Device, ErrorKind, Gradients, Result, Rng, StateDict, Tensor, autocast, s};
 use tensor_cpu::with_failing_allocation;
@@ -92,6 +94,28 @@ fn a_training_run_ends_with_the_same_bits() -> Result<()> {
 #[test]
 fn a_training_run_in_mixed_precision_ends_with_the_same_bits() -> Result<()> {
     check_every_allocation(500, |device| train(device, |params| Box::new(Adam::new(params)), DType::F16))
+}
+
+#[test]
+fn a_forward_pass_inside_a_closure_gives_the_same_on_its_second_try() -> Result<()> {
+    type Parts = Arc<(BatchNorm1d, Dropout)>;
+    fn forward(parts: &Parts, x: &Tensor) -> Result<Tensor> {
+        parts.1.forward(&parts.0.forward(x)?)?.add(x)
+    }
+    let ways: [fn(Parts, &Tensor) -> Result<Tensor>; 3] = [
+        |parts, x| transaction(|| forward(&parts, x)),
+        |parts, x| Lambda::over(parts, forward).forward(x),
+        |parts, x| checkpoint(move |inputs| forward(&parts, &inputs[0]), &[x]),
+    ];
+    ways.iter().try_for_each(|way| {
+        check_every_allocation(5, |device| {
+            let init = || Init::random(0, device);
+            let parts = Arc::new((retried(|| BatchNorm1d::new(4, &mut init()))?, Dropout::new(0.5, &mut init())?));
+            let x = on(device, &[3, 4], 0.0)?;
+            let output = retried(|| way(parts.clone(), &x))?;
+            Ok((listed([&output])?, read(&parts.training_state())?))
+        })
+    })
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Ten times the steps or the parameters cost about ten times as much, and nothing keeps a copy for each step.
 
 use tensor_core::autograd::{Backward, checkpoint};
-use tensor_core::{DType, Device, Result, StateDict, Tensor, autocast, s};
+use tensor_core::{AttentionOptions, DType, Device, Error, Result, StateDict, Tensor, autocast, s};
 use tensor_nn::optim::*;
 use tensor_nn::*;
 
@@ -125,6 +125,27 @@ fn autocast_holds_one_cast_of_a_weight_for_all_steps() -> Result<()> {
     let weight = leaf(&[512, 512], &device)?;
     let step = |h: Tensor, _| autocast(DType::F16, || h.matmul(&weight.t()?));
     assert!(held(&|| (0..50).try_fold(weight.get(0)?, step))? < 2 * 2 * weight.numel());
+
+    let experts = leaf(&[40, 128, 128], &device)?;
+    let step = |h: Tensor, turn: usize| autocast(DType::F16, || h.matmul(&experts.get(turn % 40)?));
+    assert!(held(&|| (0..400).try_fold(experts.get(0)?.get(0)?, step))? < 2 * 2 * experts.numel());
+    Ok(())
+}
+
+#[test]
+fn attention_by_hand_holds_no_copy_of_a_cache_and_has_the_gradient_of_one_pass() -> Result<()> {
+    let (device, steps) = (separate_device(), 100);
+    let x = leaf(&[1, 1, steps, 256], &device)?;
+    let (mut cache, mut outputs) = (KvCache::with_capacity(steps), Vec::new());
+    for step in 0..steps {
+        let new = x.narrow(2, step, 1)?;
+        let (keys, values) = cache.append(&new, &new)?;
+        outputs.push(new.matmul(&keys.mt()?)?.div(16)?.softmax(-1)?.matmul(&values)?);
+    }
+    assert!(device.counters().live_bytes < 10 * 4 * x.numel(), "{}", device.counters().live_bytes);
+    let whole = x.scaled_dot_product_attention(&x, &x, AttentionOptions::new().with_causal(true))?;
+    let gradient = |output: &Tensor| Ok::<_, Error>(output.square()?.sum(..)?.backward()?[&x].clone());
+    assert!(gradient(&Tensor::cat(&outputs, 2)?)?.sub(gradient(&whole)?)?.abs()?.max()?.item::<f32>()? < 1e-4);
     Ok(())
 }
 

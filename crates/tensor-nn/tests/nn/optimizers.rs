@@ -216,5 +216,7 @@ fn state_finds_the_parameters_of_a_module_by_name() -> Result<()> {
         push(&mut second, [(&resumed.a, 0.0), (&resumed.b, 0.0)])?;
         assert_eq!([values(&resumed.a.tensor()?), values(&resumed.b.tensor()?)], [[-3.0], [12.0]]);
     }
+    let only = |place: usize| Sgd::new([saved.parameters().remove(place)]).with_momentum(0.5);
+    assert_refused(only(1).load_state_dict(&only(0).state_dict()), "state 0 is of a, not b");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The memory of a cache of keys or values, which attention can save without holding it.
+//! The memory of a cache of keys or values, which attention and products can save without holding it.
 //!
 //! A tensor that autograd holds is copied before a write, so a cache would be copied at every step. But a cache only
 //! adds to what attention has seen. So attention saves a reference to the store, and reads it again going backwards.
@@ -71,6 +71,22 @@ impl Reference {
     /// Gives the view's stand-in its elements back.
     pub fn restore(&self, stand_in: &mut Tensor) {
         stand_in.replace_value(self.store.tensor().value().with_layout(self.layout.clone()));
+    }
+}
+
+/// What a rule keeps of an operand, which may be a view of a store.
+pub(in crate::ops) struct SavedOperand(Tensor, Option<Reference>);
+
+impl SavedOperand {
+    pub fn new(operand: &Tensor) -> Result<SavedOperand> {
+        let reference = Reference::to(operand);
+        Ok(SavedOperand(if reference.is_some() { stand_in(operand)? } else { operand.clone() }, reference))
+    }
+
+    pub fn restored(&self) -> Tensor {
+        let mut operand = self.0.clone();
+        self.1.iter().for_each(|reference| reference.restore(&mut operand));
+        operand
     }
 }
 

@@ -68,23 +68,31 @@ impl KvCache {
         })
     }
 
-    /// Adds the rows of `other` after its own, by one copy. Either may be new.
+    /// Adds the rows of `others` after its own, by one copy. Any may be new.
     #[doc = example!(
         "let (mut running, mut joining) = (KvCache::new(), KvCache::new());",
         "let (x, y) = (Tensor::ones([2, 2, 4, 8], DType::F32, &cpu)?, Tensor::ones([1, 2, 7, 8], DType::F32, &cpu)?);",
         "running.append(&x, &x)?;",
         "joining.append(&y, &y)?;",
-        "running.join(&joining)?;",
+        "running.join([&joining])?;",
         "assert_eq!(running.lengths(), [4, 4, 7]);",
     )]
     #[track_caller]
-    pub fn join(&mut self, other: &KvCache) -> Result<()> {
+    pub fn join<'a>(&mut self, others: impl IntoIterator<Item = &'a KvCache>) -> Result<()> {
         op("KvCache::join", (), || {
-            let (own, Some(others)) = (self.views()?, other.views()?) else { return Ok(()) };
-            self.check(others.each_ref(), 1)?;
-            let parts = own.iter().map(|views| (views, self.lengths())).chain([(&others, other.lengths())]);
-            let runs: Vec<Run<'_>> = parts.map(|(views, lengths)| Run { views, first: 0, lengths }).collect();
-            *self = KvCache::of_runs(&runs, self.capacity.max(other.capacity))?;
+            let (mut parts, mut capacity) = (Vec::new(), self.capacity);
+            for other in others {
+                parts.extend(other.views()?.map(|views| (views, other)));
+                capacity = capacity.max(other.capacity);
+            }
+            if parts.is_empty() {
+                return Ok(());
+            }
+            let own = self.views()?.map(|views| (views, &*self));
+            let first = own.as_ref().unwrap_or(&parts[0]).1;
+            parts.iter().try_for_each(|(views, _)| first.check(views.each_ref(), 1))?;
+            let runs = own.iter().chain(&parts).map(|(views, cache)| Run { views, first: 0, lengths: cache.lengths() });
+            *self = KvCache::of_runs(&runs.collect::<Vec<_>>(), capacity)?;
             Ok(())
         })
     }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use tensor_core::Result;
+use crate::Result;
 
 type Change = Box<dyn FnOnce()>;
 
@@ -14,13 +14,15 @@ thread_local! {
 /// Unless it is told to [`keep`](Undo::keep) them, puts back the random streams that were drawn from and the cells that
 /// were set since it began, so that a second try gives what the first would have. It is a guard because a closure would
 /// hide the caller's line from the ops inside.
-pub(crate) struct Undo {
+#[derive(Debug)]
+pub struct Undo {
     is_outermost: bool,
     /// How many of the changes came before it, or `None` once it has kept the others.
     earlier: Option<usize>,
 }
 
 impl Undo {
+    /// Starts noting changes on this thread.
     pub fn begin() -> Undo {
         CHANGES.with_borrow_mut(|changes| Undo {
             is_outermost: changes.is_none(),
@@ -28,6 +30,7 @@ impl Undo {
         })
     }
 
+    /// Ends it with a success.
     pub fn keep<T>(mut self, result: T) -> Result<T> {
         self.earlier = None;
         Ok(result)
@@ -45,7 +48,7 @@ impl Drop for Undo {
 }
 
 /// Notes how to take back a change that has just been made.
-pub(super) fn on_failure(undo: impl FnOnce() + 'static) {
+pub fn on_failure(undo: impl FnOnce() + 'static) {
     // The list is gone if another thread-local's destructor runs a module.
     let _ = CHANGES.try_with(|list| list.borrow_mut().as_mut().map(|list| list.push(Box::new(undo))));
 }
