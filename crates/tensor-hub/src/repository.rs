@@ -1,11 +1,13 @@
 //! A model's files at one commit: which come from the cache, and which from the hub.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use tensor_core::backend::lock;
 use tensor_core::internal::{bail, ensure};
 use tensor_core::{Error, ErrorKind, Result};
 
@@ -38,6 +40,8 @@ struct Shared {
     contact: Mutex<Contact>,
     /// The hub has named the revision's commit, and `refs` does not say so yet.
     ref_is_due: AtomicBool,
+    /// The files that have been warned of.
+    presumed_absent: Mutex<HashSet<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +79,7 @@ impl Repository {
             commit: if is_commit(revision) { revision.to_owned().into() } else { OnceLock::new() },
             contact: Mutex::new(Contact::NoAnswerYet),
             ref_is_due: AtomicBool::new(false),
+            presumed_absent: Mutex::default(),
         })))
     }
 
@@ -101,8 +106,8 @@ impl Repository {
 
     /// Like [`file`](Repository::file), but `None` if the repository has no such file. The cache remembers that.
     ///
-    /// Offline, a file that a cached model lacks counts as absent, as in Transformers. So it does, with a warning on
-    /// stderr, if the hub never answers. Once the hub has answered, a request that fails is an error.
+    /// Offline, a file that a cached model lacks counts as absent, with a warning on stderr. So it does
+    /// if the hub never answers. Once the hub has answered, a request that fails is an error.
     pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
         self.0.find(name, Need::Optional)
     }
@@ -136,7 +141,7 @@ impl Shared {
     }
 
     fn locate(&self, name: &str, need: Need) -> Result<Source> {
-        let mut contact = self.contact.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut contact = lock(&self.contact);
         let settled = self.commit.get();
         let last_commit = settled.cloned().or_else(|| self.cache.read_ref(&self.revision));
         let entry = last_commit.as_ref().and_then(|commit| self.cache.entry(commit, name));
@@ -172,6 +177,9 @@ impl Shared {
                 }
                 Err(failure) => return Err(self.metadata_error(name, failure)),
             }
+        }
+        if self.offline && entry.is_none() && lock(&self.presumed_absent).insert(name.into()) {
+            writeln!(io::stderr(), "warning: offline, and the cache does not say whether {} has {name}", self.id).ok();
         }
         if let Some(commit) = last_commit {
             self.commit.get_or_init(|| commit);

@@ -48,10 +48,11 @@ pub(crate) struct Labels {
 impl Labels {
     /// From a config of Transformers.
     pub fn read(config: &Config) -> Result<Labels> {
-        let named: Option<BTreeMap<String, String>> = config.get("id2label")?;
+        let named: Option<BTreeMap<String, Value>> = config.get("id2label")?;
         let count = config.get("num_labels")?.or(named.as_ref().map(BTreeMap::len)).unwrap_or(2);
         let named = named.filter(|named| named.len() == count).unwrap_or_default();
-        Labels::new(config, count, |class| named.get(&class.to_string()).cloned())
+        let text = |name: &Value| name.as_str().map_or_else(|| name.to_string(), String::from);
+        Labels::new(config, count, |class| named.get(&class.to_string()).map(text))
     }
 
     /// From a config of timm, whose `label_names` may be keys of `label_descriptions`.

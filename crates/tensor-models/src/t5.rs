@@ -202,7 +202,9 @@ impl T5 {
                     .refuse(format_args!("{other} differs from {words}, but T5 has one table")));
             }
         }
-        description.is_tied = words == HEAD || !weights.differ(words, HEAD, device)?;
+        if weights.contains(HEAD) {
+            description.is_tied = words == HEAD || !weights.differ(words, HEAD, device)?;
+        }
         let network = T5::new(&description, &mut checkpoint.init(device))?;
         weights.load(&network, |name| match name {
             _ if name == words => Some(WORDS[0].to_owned()),

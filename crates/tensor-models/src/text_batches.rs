@@ -61,13 +61,18 @@ impl TextBatches {
     pub fn with_sentence_settings(mut self, checkpoint: &Checkpoint, task: &str) -> Result<TextBatches> {
         let config: Config = checkpoint.config_or_empty("sentence_bert_config.json")?;
         config.expect("transformer_task", task)?;
-        for key in ["processing_kwargs", "model_args", "tokenizer_args", "config_args"] {
+        for key in ["processing_kwargs", "model_args", "model_kwargs", "config_args", "config_kwargs"] {
             config.expect(key, serde_json::json!({}))?;
         }
         for key in ["query_length", "document_length", "query_expansion"] {
             config.expect(key, serde_json::Value::Null)?;
         }
         self.max_length = config.optional_size("max_seq_length")?.unwrap_or(self.max_length);
+        for key in ["tokenizer_args", "processor_kwargs"] {
+            let arguments = config.section_or_empty(key)?;
+            arguments.expect_only(&["model_max_length"])?;
+            self.max_length = arguments.optional_size("model_max_length")?.unwrap_or(self.max_length);
+        }
         self.lowercases = config.or("do_lower_case", false)?;
         Ok(self)
     }
@@ -153,7 +158,9 @@ impl TextBatches {
         }
         let mut places = vec![0; rows.len()];
         (0i64..).zip(order).for_each(|(place, row)| places[row] = place);
-        Tensor::cat(&results, 0)?.index_select(0, &Tensor::from_vec(places, rows.len(), &device)?)
+        let results = Tensor::cat(&results, 0)?;
+        ensure!(!results.isnan()?.any(..)?.item::<bool>()?, Arithmetic, "a result is NaN; in f16 a model may overflow");
+        results.index_select(0, &Tensor::from_vec(places, rows.len(), &device)?)
     }
 }
 

@@ -17,7 +17,7 @@ const MAX_OUTPUT_TOKENS: usize = 2048;
 /// ```no_run
 /// # use tensor_models::{GenerationOptions, TextToText};
 /// let model = TextToText::load("google/flan-t5-small", &tensor_cpu::device())?;
-/// println!("{}", model.generate("Translate to German: How old are you?", &GenerationOptions::new())?);
+/// println!("{}", model.generate("Translate English to German: The house is wonderful.", &GenerationOptions::new())?);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
 #[derive(Debug)]

@@ -64,6 +64,9 @@ impl Flags {
         options = given(options, self.frequency_penalty, GenerationOptions::with_frequency_penalty);
         options = given(options, self.presence_penalty, GenerationOptions::with_presence_penalty);
         options = given(options, self.log_probabilities.then_some(0), GenerationOptions::with_log_probabilities);
+        if temperature == Some(0.0) && (self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()) {
+            eprintln!("note: --top-k, --top-p and --min-p do nothing at a --temperature of 0");
+        }
         options.validate().map(|()| options)
     }
 

@@ -12,7 +12,7 @@ use tensor_models::Transcriber;
 /// Prints what is said in a recording.
 #[derive(Parser)]
 struct Arguments {
-    /// A WAV file of any rate and length, with any number of channels
+    /// A WAV file of integers or 32-bit floats, of any rate and length, with any number of channels
     file: PathBuf,
     /// A Whisper model: a Hugging Face id, or a folder
     #[arg(long, value_name = "ID_OR_DIR", default_value = "openai/whisper-tiny")]
@@ -41,7 +41,9 @@ fn read(path: &Path) -> hound::Result<(Vec<f32>, WavSpec)> {
 }
 
 fn run(Arguments { file, model, language, translate, device }: Arguments) -> Result<(), Box<dyn Error>> {
-    let (samples, spec) = read(&file).map_err(|error| format!("{}: {error}", file.display()))?;
+    let (samples, spec) = read(&file).map_err(|error| {
+        format!("{}: {error} (expected a whole WAV file of integers or 32-bit floats)", file.display())
+    })?;
     let mut transcriber = Transcriber::load(model, &devices::open(&device)?)?;
     if let Some(language) = &language {
         transcriber = transcriber.with_language(language)?;

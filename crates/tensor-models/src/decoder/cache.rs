@@ -42,16 +42,15 @@ impl DecoderCache {
         Ok(())
     }
 
-    /// Puts the rows of `other`, which the same decoder filled, after these.
-    pub(crate) fn join(&mut self, other: DecoderCache) -> Result<()> {
-        if self.long_rows.is_empty() {
-            *self = other;
-            return Ok(());
-        }
+    /// Puts the rows of `others`, which the same decoder filled, after these.
+    pub(crate) fn join(&mut self, others: &[DecoderCache]) -> Result<()> {
+        let Some(first) = others.first() else { return Ok(()) };
+        self.layers.resize_with(first.layers.len(), KvCache::new);
         KvCache::transaction(&mut self.layers, |layers| {
-            layers.iter_mut().zip(&other.layers).try_for_each(|(layer, other)| layer.join(other))
+            let join = |(layer, own): (usize, &mut KvCache)| own.join(others.iter().map(|other| &other.layers[layer]));
+            layers.iter_mut().enumerate().try_for_each(join)
         })?;
-        self.long_rows.extend(other.long_rows);
+        self.long_rows.extend(others.iter().flat_map(|other| &other.long_rows));
         Ok(())
     }
 }

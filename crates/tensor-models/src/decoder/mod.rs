@@ -14,7 +14,7 @@ mod rope;
 
 use std::fmt;
 
-use tensor_core::{DType, Device, Result, Tensor, bf16, f16};
+use tensor_core::{DType, Device, Quantization, Result, Tensor, bf16, f16};
 use tensor_nn::{Dropout, Embedding, Fill, Init, KvCache, Layer, Linear, Module, Visitor};
 
 use self::attention::{LongRows, Placement};
@@ -24,7 +24,7 @@ use self::description::{Description, HEAD};
 use self::padding::Packed;
 use self::parts::{Norm, dropout, through};
 use crate::Pretrained;
-use crate::checkpoint::{Checkpoint, Config, Gguf};
+use crate::checkpoint::{Checkpoint, Config, Gguf, Precision};
 use crate::error::{bail, ensure};
 
 /// A network that predicts each next token: Llama, Mistral, Qwen 2 and 3 with or without experts, Gemma 2 and 3, Phi-3
@@ -254,6 +254,20 @@ impl Module for Decoder {
         visitor.child(path(names.layers), &self.blocks);
         visitor.child(path(names.final_norm), &self.norm);
         visitor.child(HEAD, &self.head);
+    }
+
+    /// As [`Pretrained::with_quantization`] does, which knows each matrix's role.
+    fn quantize(&self, quantization: Quantization) -> Result<()> {
+        let precision = Precision { quantization: Some(quantization), ..Precision::default() }.checked()?;
+        let mut quantized = Vec::new();
+        for (name, param) in self.named_parameters() {
+            let role = self.description.role(&name);
+            if let Some(fitting) = precision.quantization_of(&param.shape(), role) {
+                quantized.push((role.quantize(&param.tensor()?, fitting).map_err(|error| error.context(name))?, param));
+            }
+        }
+        precision.check_applies(quantized.iter().map(|(value, _)| value.quantization()))?;
+        tensor_nn::transaction(|| quantized.iter().try_for_each(|(value, param)| param.set(value)))
     }
 }
 

@@ -24,7 +24,7 @@ impl Continuation {
     /// `options` have the model's defaults in them. Without `text`, the pieces have only their tokens. `context` is the
     /// most tokens that the network can take.
     pub fn new(options: &GenerationOptions, text: Option<TextStream>, prompt: &[u32], context: usize) -> Result<Self> {
-        options.validate()?;
+        options.validate().and(options.check_method())?;
         let length = prompt.len();
         ensure!(length > 0, InvalidArgument, "the prompt is empty");
         ensure!(

@@ -54,6 +54,7 @@ impl GenerationOptions {
             end_tokens,
             model: ModelRules {
                 samples,
+                searches_beams: config.or("num_beams", 1)? > 1,
                 max_length: config.get("max_length")?,
                 min_length: config.or("min_length", 0)?,
                 suppressed_first: config.or("begin_suppress_tokens", Vec::new())?,
@@ -69,7 +70,6 @@ impl GenerationOptions {
 /// Refuses the settings that change the text in ways that are not implemented.
 fn refuse_other_methods(config: &Config) -> Result<()> {
     let neutral = [
-        ("num_beams", json!(1)),
         ("num_return_sequences", json!(1)),
         ("penalty_alpha", json!(0)),
         ("typical_p", json!(1)),

@@ -41,6 +41,7 @@ pub struct GenerationOptions {
 #[derive(Clone, Debug, Default)]
 pub(super) struct ModelRules {
     pub samples: bool,
+    pub searches_beams: bool,
     /// These two count the prompt too.
     pub max_length: Option<usize>,
     pub min_length: usize,
@@ -147,7 +148,8 @@ impl GenerationOptions {
 
     /// These options, with the gaps filled from the model's.
     pub(crate) fn or(&self, defaults: &Self) -> Self {
-        let samples = defaults.model.samples || self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some();
+        let has_cut_off = self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some();
+        let (samples, has_method) = (defaults.model.samples || has_cut_off, self.temperature.is_some() || has_cut_off);
         Self {
             max_tokens: self.max_tokens.or(defaults.max_tokens),
             min_tokens: self.min_tokens.or(defaults.min_tokens),
@@ -159,9 +161,26 @@ impl GenerationOptions {
             no_repeat_ngram: self.no_repeat_ngram.or(defaults.no_repeat_ngram),
             stop_strings: [&self.stop_strings[..], &defaults.stop_strings].concat(),
             end_tokens: self.end_tokens.clone().or_else(|| defaults.end_tokens.clone()),
-            model: defaults.model.clone(),
+            model: ModelRules {
+                searches_beams: defaults.model.searches_beams && !has_method,
+                ..defaults.model.clone()
+            },
             ..self.clone()
         }
+    }
+
+    /// Refuses the model's beam search, unless the caller has chosen another method.
+    pub(crate) fn check_method(&self) -> Result<()> {
+        let advice = "set a temperature, which is 0 for the likeliest token";
+        ensure!(!self.model.searches_beams, Unsupported, "the model's num_beams asks for a beam search: {advice}");
+        Ok(())
+    }
+
+    /// Refuses an end token that a network with this many tokens can never choose.
+    pub(crate) fn check_end_tokens(&self, vocabulary: usize) -> Result<()> {
+        let greatest = self.end_tokens.iter().flatten().copied().max().unwrap_or(0);
+        ensure!((greatest as usize) < vocabulary, Index, "{greatest} is an end token, but the model has {vocabulary}");
+        Ok(())
     }
 
     /// Refuses a value that is out of range. Generating does that too, but only once a model is loaded.

@@ -10,8 +10,11 @@ use crate::error::ensure;
 use crate::generation::Continuation;
 use crate::{DecoderCache, GenerationOptions, Piece};
 
-/// Each row is as long as the longest, so this bounds the cache.
+/// The products gain little from more rows.
 const DEFAULT_MAX_ROWS: usize = 32;
+/// Each row of the cache is as long as the longest. A request waits if it would bring the padding above both the tokens
+/// and this many positions, which cost a small model some hundred MiB.
+const FREE_PADDING: usize = 8192;
 
 /// Names a request of one [`Batch`]. Later requests have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,7 +62,8 @@ impl<'a> Batch<'a> {
         Batch { generator, max_rows: DEFAULT_MAX_ROWS, next_id: 0, waiting, rows, cache }
     }
 
-    /// The most requests that run at once, 32 by default. The others wait their turn.
+    /// The most requests that run at once, 32 by default. The others wait their turn, as does one whose length is so
+    /// unlike the running ones' that most of the cache would be padding.
     pub fn with_max_running(self, count: usize) -> Result<Batch<'a>> {
         ensure!(count > 0, InvalidArgument, "a batch must let at least one request run");
         Ok(Batch { max_rows: count, ..self })
@@ -97,8 +101,7 @@ impl<'a> Batch<'a> {
     pub fn step(&mut self) -> Vec<(RequestId, Result<Piece>)> {
         let mut pieces = Vec::new();
         if let Err(error) = no_grad(|| self.decode(&mut pieces)) {
-            let copy = || Err(Error::new(error.kind(), error.to_string()));
-            pieces.extend(self.rows.drain(..).flatten().map(|request| (request.id, copy())));
+            pieces.extend(self.rows.drain(..).flatten().map(|request| (request.id, Err(copy(&error)))));
             self.cache = DecoderCache::new();
         }
         self.read_prompts(&mut pieces);
@@ -145,22 +148,41 @@ impl<'a> Batch<'a> {
 
     /// Reads about a chunk's worth of prompts. One that is read to its end gets its first piece, and a row.
     fn read_prompts(&mut self, pieces: &mut Pieces) {
-        let mut tokens_read = 0;
-        while tokens_read < CHUNK && self.rows.len() < self.max_rows {
-            let Some((mut request, mut prefix)) = self.waiting.pop_front() else { return };
+        let (mut tokens_read, mut lengths) = (0, self.cache.lengths().to_vec());
+        let (mut arrivals, mut caches) = (Vec::new(), Vec::new());
+        while tokens_read < CHUNK && lengths.len() < self.max_rows {
+            let fits = |(request, _): &mut (Request, Prefix)| has_room(&lengths, request.text.tokens().len());
+            let Some((mut request, mut prefix)) = self.waiting.pop_front_if(fits) else { break };
             let before = prefix.len();
             let logits = prefix.read_chunk(self.generator.decoder(), request.text.tokens());
             tokens_read += prefix.len() - before;
             let Some(logits) = logits.transpose() else {
                 self.waiting.push_front((request, prefix));
-                return;
+                break;
             };
-            let (id, mut piece) = (request.id, logits.and_then(|logits| request.text.advance(&logits)));
+            let (id, piece) = (request.id, logits.and_then(|logits| request.text.advance(&logits)));
             if !Piece::is_last(&piece) {
-                let joined = self.cache.join(prefix.into_cache());
-                piece = joined.map(|()| self.rows.push(Some(request))).and(piece);
+                lengths.push(prefix.len());
+                arrivals.push((pieces.len(), request));
+                caches.push(prefix.into_cache());
             }
             pieces.push((id, piece));
         }
+        // All at once, since a join copies the whole cache.
+        match self.cache.join(&caches) {
+            Ok(()) => self.rows.extend(arrivals.into_iter().map(|(_, request)| Some(request))),
+            Err(error) => arrivals.into_iter().for_each(|(place, _)| pieces[place].1 = Err(copy(&error))),
+        }
     }
+}
+
+/// Whether a row of `length` may join rows of these `lengths`.
+fn has_room(lengths: &[usize], length: usize) -> bool {
+    let tokens = lengths.iter().sum::<usize>() + length;
+    let padding = (lengths.len() + 1) * lengths.iter().copied().fold(length, usize::max) - tokens;
+    padding <= tokens.max(FREE_PADDING)
+}
+
+fn copy(error: &Error) -> Error {
+    Error::new(error.kind(), error.to_string())
 }

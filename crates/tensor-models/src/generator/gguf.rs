@@ -29,7 +29,9 @@ impl Generator {
     }
 
     /// Writes a GGUF file that llama.cpp runs: the weights as they are stored, the tokenizer, the chat template, the end
-    /// tokens and how to sample. A network or a tokenizer that would answer differently there is refused.
+    /// tokens and how to sample. A network or a tokenizer that would answer differently there is refused, but for
+    /// what GGUF has no words for: there, text is not normalised to NFC, and SentencePiece puts a space after every
+    /// special token. Where llama.cpp has no sliding window, the file's context ends at the window.
     ///
     /// ```no_run
     /// # use tensor_core::Quantization;

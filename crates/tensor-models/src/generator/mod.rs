@@ -146,6 +146,7 @@ impl Generator {
             Index,
             "the prompt has token {greatest}, but the model only {vocabulary} tokens"
         );
+        options.check_end_tokens(vocabulary)?;
         let text = self
             .tokenizer
             .as_ref()

@@ -107,10 +107,13 @@ impl EncoderPlan {
     pub fn load_classifier(mut self, checkpoint: &Checkpoint, device: &Device) -> Result<TextEncoder> {
         let refusal =
             || checkpoint.config.refuse("the model has no head that classifies a text (ForSequenceClassification)");
-        self.purposes.retain(|&purpose| purpose == Purpose::Text);
-        if self.purposes.is_empty() {
+        // A fine-tuned model may still name the class that it came from, so the weights decide.
+        let names_another =
+            self.purposes.iter().any(|purpose| [Purpose::Tokens, Purpose::AnswerSpan].contains(purpose));
+        if self.labels.names.is_empty() || (names_another && !self.purposes.contains(&Purpose::Text)) {
             return Err(refusal());
         }
+        self.purposes = vec![Purpose::Text];
         Some(self.load(checkpoint, device)?).filter(|network| network.head.is_some()).ok_or_else(refusal)
     }
 

@@ -1,7 +1,9 @@
 //! Text to token ids and back.
 
+mod byte_level;
 mod gguf;
 mod sentence_piece;
+mod settings;
 mod stream;
 mod word_piece;
 
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use tensor_core::{Error, ErrorKind, Result};
 
 pub(crate) use self::gguf::SpecialTokens;
+use self::settings::Settings;
 pub(crate) use self::stream::TextStream;
 use crate::Pretrained;
 use crate::checkpoint::{Checkpoint, Gguf, read_text};
@@ -18,6 +21,9 @@ use crate::error::brief;
 
 /// The largest in use, with a quarter of a million tokens, take 35 MiB.
 const MAX_BYTES: u64 = 256 << 20;
+
+/// The first of these that a model has is its vocabulary.
+const FILES: [&str; 3] = ["tokenizer.json", "vocab.txt", "vocab.json"];
 
 /// A model's tokenizer. It neither pads nor truncates. A clone is cheap.
 ///
@@ -32,10 +38,13 @@ pub struct Tokenizer {
     inner: Arc<tokenizers::Tokenizer>,
     /// Of a SentencePiece vocabulary from GGUF. `inner` then gives single characters, which merge by these.
     scores: Option<Arc<[f32]>>,
+    /// Whether decoding takes out the spaces before punctuation.
+    cleans_spaces: bool,
 }
 
 impl Tokenizer {
-    /// Reads the model's `tokenizer.json`, or else BERT's `vocab.txt`, or the vocabulary in a GGUF file.
+    /// Reads the model's `tokenizer.json`, or else BERT's `vocab.txt` or GPT-2's `vocab.json` and `merges.txt`, with the
+    /// settings of `tokenizer_config.json`. Of a GGUF file it reads the vocabulary.
     pub fn load(source: impl Into<Pretrained>) -> Result<Tokenizer> {
         match source.into() {
             source if source.is_gguf() => {
@@ -47,23 +56,32 @@ impl Tokenizer {
     }
 
     pub(crate) fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Tokenizer> {
-        let is_whole =
-            checkpoint.optional_file("tokenizer.json")?.is_some() || checkpoint.optional_file("vocab.txt")?.is_none();
-        let path = checkpoint.file(if is_whole { "tokenizer.json" } else { "vocab.txt" })?;
+        let mut found = None;
+        for name in FILES {
+            if found.is_none() && checkpoint.optional_file(name)?.is_some() {
+                found = Some(name);
+            }
+        }
+        let name = found.unwrap_or(FILES[0]);
+        let (path, settings) = (checkpoint.file(name)?, Settings::read(checkpoint, name == FILES[0])?);
         let text = read_text(&path, MAX_BYTES)?;
-        let json = if is_whole { text } else { word_piece::tokenizer_json(&text, checkpoint)? };
-        let parsed = json.parse().map_err(tokenizer_error);
-        parsed.and_then(Tokenizer::new).map_err(|error| error.context(path.display()))
-    }
-
-    fn new(mut inner: tokenizers::Tokenizer) -> Result<Tokenizer> {
+        let json = match name {
+            "vocab.txt" => word_piece::tokenizer_json(&text, &settings)?,
+            "vocab.json" => {
+                byte_level::tokenizer_json(&text, &read_text(&checkpoint.file("merges.txt")?, MAX_BYTES)?, &settings)?
+            }
+            _ => text,
+        };
+        let mut inner: tokenizers::Tokenizer =
+            json.parse().map_err(|error| tokenizer_error(error).context(path.display()))?;
         inner.with_truncation(None).map_err(tokenizer_error)?.with_padding(None);
-        Ok(Tokenizer { inner: Arc::new(inner), scores: None })
+        settings.apply(&mut inner)?;
+        Ok(Tokenizer { cleans_spaces: settings.cleans_spaces(&inner)?, inner: Arc::new(inner), scores: None })
     }
 
     /// The same vocabulary, with other added tokens.
     pub(crate) fn with_inner(&self, inner: tokenizers::Tokenizer) -> Tokenizer {
-        Tokenizer { inner: Arc::new(inner), scores: self.scores.clone() }
+        Tokenizer { inner: Arc::new(inner), ..self.clone() }
     }
 
     pub(crate) fn inner(&self) -> &tokenizers::Tokenizer {
@@ -104,6 +122,14 @@ impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tokenizer").finish_non_exhaustive()
     }
+}
+
+/// A special token, as `tokenizer.json` lists it.
+fn added_token(token: &str, id: usize) -> serde_json::Value {
+    serde_json::json!({
+        "id": id, "content": token, "special": true, "normalized": false,
+        "single_word": false, "lstrip": false, "rstrip": false,
+    })
 }
 
 pub(crate) fn tokenizer_error(error: tokenizers::Error) -> Error {

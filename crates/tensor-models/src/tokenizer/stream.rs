@@ -8,6 +8,9 @@ use super::{Tokenizer, tokenizer_error};
 /// The most bytes of a character, and so the most tokens.
 const CHARACTER_BYTES: usize = 4;
 
+/// What loses its spaces where a model asks for that, in this order.
+const SPACED: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
+
 /// A token may be part of a character, and how it reads may depend on the one before it. The stream gives whole
 /// characters, and one U+FFFD for each stray byte or cut character. Special tokens have no text.
 #[derive(Debug)]
@@ -18,6 +21,8 @@ pub(crate) struct TextStream {
     previous: Option<u32>,
     /// The start of a character.
     pending: Vec<u8>,
+    /// Text that may turn out to be one of [`SPACED`].
+    undecided: String,
 }
 
 /// How a vocabulary writes bytes.
@@ -69,7 +74,13 @@ impl TextStream {
     /// For a text of its own, whose first word loses the space that SentencePiece puts before it.
     pub fn new(tokenizer: &Tokenizer) -> TextStream {
         let spelling = tokenizer.inner().get_decoder().map_or(ByteSpelling::Never, ByteSpelling::of);
-        TextStream { tokenizer: tokenizer.clone(), spelling, previous: None, pending: Vec::new() }
+        TextStream {
+            tokenizer: tokenizer.clone(),
+            spelling,
+            previous: None,
+            pending: Vec::new(),
+            undecided: String::new(),
+        }
     }
 
     /// For the text that follows `prompt`.
@@ -78,6 +89,7 @@ impl TextStream {
         let last: Vec<_> =
             prompt.iter().rev().filter(|&&id| stream.token(id).is_some()).take(CHARACTER_BYTES).collect();
         last.into_iter().rev().try_for_each(|&id| stream.push(id).map(drop))?;
+        stream.undecided.clear();
         Ok(stream)
     }
 
@@ -94,14 +106,28 @@ impl TextStream {
         let tail = self.pending.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
         let is_unfinished = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
         let unfinished = self.pending.split_off(self.pending.len() - if is_unfinished { tail.len() } else { 0 });
-        let text = self.flush();
+        let mut text = self.take_text();
         self.pending = unfinished;
-        Ok(text)
+        if self.tokenizer.cleans_spaces {
+            let settled = text.trim_end_matches([' ', '\'', 'n', 'v', 'r']).len();
+            self.undecided = text.split_off(text[settled..].find(' ').map_or(text.len(), |space| settled + space));
+        }
+        Ok(self.cleaned(text))
     }
 
-    /// What was held back for a character that never ended.
+    /// What was held back, as for a character that never ended.
     pub fn flush(&mut self) -> String {
-        String::from_utf8_lossy(&std::mem::take(&mut self.pending)).into_owned()
+        let text = self.take_text();
+        self.cleaned(text)
+    }
+
+    fn take_text(&mut self) -> String {
+        std::mem::take(&mut self.undecided) + &String::from_utf8_lossy(&std::mem::take(&mut self.pending))
+    }
+
+    fn cleaned(&self, text: String) -> String {
+        let patterns = SPACED.iter().filter(|_| self.tokenizer.cleans_spaces);
+        patterns.fold(text, |text, spaced| text.replace(spaced, spaced.trim()))
     }
 
     /// `None` for a special token, and for an id past the vocabulary: many networks have spare rows.

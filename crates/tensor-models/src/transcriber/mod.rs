@@ -83,6 +83,9 @@ impl Transcriber {
         let prompt = Prompt::read(&checkpoint, &tokenizer)?;
         let options = GenerationOptions::new().with_end_tokens(&[prompt.timestamps.end_token]);
         let options = options.or(&GenerationOptions::from_checkpoint(&checkpoint)?);
+        options
+            .check_method()
+            .map_err(|_| checkpoint.config.refuse("num_beams is above 1, but only 1 is supported"))?;
         // Transformers counts the last token too, though it is never read.
         let context = description.context - 1;
         let network = Whisper::from_checkpoint(description, &checkpoint, device)?;

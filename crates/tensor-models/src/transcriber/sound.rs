@@ -9,6 +9,8 @@ use crate::error::{bail, ensure};
 
 /// From below a telephone's to the highest of studios. Each end bounds the filter's table or the result's length.
 pub(super) const RATES: RangeInclusive<u32> = 1_000..=768_000;
+/// A recording in floats may overshoot 1 by a little. Far above it, the samples are unscaled integers.
+const GREATEST_SAMPLE: f32 = 64.0;
 /// The zero crossings of the sinc on each side, and where it cuts as a fraction of the lower Nyquist frequency. With a
 /// Blackman window, what would fold back over that frequency is then more than 70 dB down.
 const CROSSINGS: f64 = 48.0;
@@ -23,8 +25,8 @@ pub(super) fn mono(samples: &[f32], channels: usize, rate: u32, new_rate: u32) -
         "{count} samples do not fill {channels} channels"
     );
     ensure!(RATES.contains(&rate), InvalidArgument, "the sample rate is {rate}, but must be in {RATES:?}");
-    if let Some(index) = samples.iter().position(|sample| !sample.is_finite()) {
-        bail!(InvalidArgument, "sample {index} is {}", samples[index]);
+    if let Some(index) = samples.iter().position(|sample| sample.is_nan() || sample.abs() > GREATEST_SAMPLE) {
+        bail!(InvalidArgument, "sample {index} is {}, but full scale is -1 to 1", samples[index]);
     }
     let mixed = samples.chunks(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32);
     Ok(if rate == new_rate { mixed.collect() } else { resample(mixed, rate.into(), new_rate.into()) })

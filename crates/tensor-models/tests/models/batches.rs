@@ -105,3 +105,14 @@ fn many_prompts_come_back_in_their_order() -> Result<()> {
     assert_refused(generator.generate_all(["a", ""], &options), "prompt 1: the prompt is empty");
     Ok(())
 }
+
+#[test]
+fn short_requests_wait_rather_than_be_padded_to_a_long_one() -> Result<()> {
+    let generator = Folder::new(&llama(json!({"max_position_embeddings": 2000})))?.generator()?;
+    let (mut batch, options) = (generator.batch(), GenerationOptions::new().with_max_tokens(3));
+    batch.add(&[7; 1000][..], &options)?;
+    (0..31).try_for_each(|_| batch.add("Hi", &options).map(drop))?;
+    let counts: Vec<usize> = std::iter::from_fn(|| (!batch.is_empty()).then(|| batch.step().len())).collect();
+    assert_eq!(counts, [0, 9, 9, 9, 23, 23, 23]);
+    Ok(())
+}

@@ -123,7 +123,10 @@ fn the_models_own_settings_apply_until_they_are_overridden() -> Result<()> {
         Ok((0..logits.len()).filter(|&token| logits[token].is_infinite()).collect())
     };
     assert_eq!([banned(&[0])?, banned(&[1, 0])?, banned(&[1, 0, 0])?], [vec![3, 4, 7], vec![3, 5, 7], vec![3]]);
-    assert_refused(with_settings(json!({"num_beams": 4})), "generation_config.json: num_beams is 4");
+    let beams = with_settings(json!({"num_beams": 4}))?;
+    assert_refused(beams.generate("x", &tokens(2)), "num_beams asks for a beam search");
+    assert_eq!(beams.generate("x", &tokens(2).with_temperature(0.0))?.tokens().len(), 2);
+    assert_refused(with_settings(json!({"typical_p": 0.5})), "generation_config.json: typical_p is 0.5");
     assert_refused(with_settings(json!({"top_p": 4})), "generation_config.json: top-p");
     Ok(())
 }
@@ -210,6 +213,7 @@ fn requests_that_make_no_sense_are_refused() -> Result<()> {
         (new().with_presence_penalty(f64::INFINITY), "presence penalty"),
         (new().with_stop(""), "stop string"),
         (tokens(0), "at least 1"),
+        (new().with_end_tokens(&[258]), "258 is an end token"),
         (new().with_filter(|_, logits| logits.fill(f32::NEG_INFINITY)), "every token is ruled out"),
         (new().with_filter(|_, logits| logits[9] = f32::NAN), "token 9 is NaN"),
     ];

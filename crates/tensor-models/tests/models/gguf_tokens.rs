@@ -111,7 +111,14 @@ fn a_tokenizer_is_written_only_if_it_gives_the_same_ids_there() -> Result<()> {
     llama2["normalizer"] = json!({"type": "Sequence", "normalizers": [
         {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
     ]});
-    assert_eq!(written(llama2)?.encode("aba c<s>")?, [256, 257, 259, 256, 99, 262]);
+    assert_eq!(written(llama2.clone())?.encode("aba c<s>")?, [256, 257, 259, 256, 99, 262]);
+
+    let mut gemma =
+        changed(llama2, json!({"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}}));
+    let spaces = changed(gemma["added_tokens"][0].clone(), json!({"id": 262, "content": "▁▁", "special": false}));
+    (gemma["model"]["vocab"]["▁▁"], gemma["model"]["merges"][0]) = (262.into(), json!(["▁", "▁"]));
+    gemma["added_tokens"][0] = spaces;
+    assert_eq!(written(gemma)?.encode("a  b")?, [257, 262, 258]);
 
     assert_refused(
         written(changed(byte_tokenizer(), json!({"normalizer": {"type": "Lowercase"}}))),

@@ -15,3 +15,4 @@ mod quantizing;
 mod sentences;
 mod seq2seq;
 mod text;
+mod tokenizer_settings;

@@ -24,8 +24,8 @@ fn kind(network: &dyn Module, ending: &str) -> Option<Quantization> {
 fn matrices_are_quantized_by_their_role_and_stay_so_through_gguf() -> Result<()> {
     let wide = llama(json!({"hidden_size": 256, "intermediate_size": 32, "num_hidden_layers": 1}));
     let experts = json!({
-        "model_type": "qwen2_moe", "num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 40,
-        "shared_expert_intermediate_size": 32, "tie_word_embeddings": true,
+        "model_type": "qwen3_moe", "num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 40,
+        "norm_topk_prob": true, "tie_word_embeddings": true,
     });
     let gpt2 =
         json!({"model_type": "gpt2", "vocab_size": 258, "n_embd": 256, "n_head": 4, "n_layer": 1, "n_inner": 32});
@@ -58,9 +58,12 @@ fn matrices_are_quantized_by_their_role_and_stay_so_through_gguf() -> Result<()>
         assert_near(&from_file.forward(&ids)?, &logits, 1e-6, &config);
         let late = Decoder::load(Pretrained::new(folder.gguf(&folder.generator()?)?).with_quantization(Q4_K), cpu)?;
         assert_near(&late.forward(&ids)?, &logits, 1e-6, &config);
+        plain.quantize(Q4_K)?;
+        assert_near(&plain.forward(&ids)?, &logits, 1e-6, &config);
         for (name, wanted) in kinds {
-            let found = [small.decoder(), &from_file, &late].map(|model| kind(model, &format!("{name}.weight")));
-            assert_eq!(found, [wanted; 3], "{name}");
+            let found =
+                [small.decoder(), &from_file, &late, &plain].map(|model| kind(model, &format!("{name}.weight")));
+            assert_eq!(found, [wanted; 4], "{name}");
         }
         // What is left trains.
         let gradients = logits.square()?.sum(..)?.backward()?;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tensor_core::{Result, StateDict, Tensor, s};
 use tensor_models::{Embedder, Reranker, TextClassifier, TextEncoder, TextInputs, Tokenizer};
+use tensor_nn::Module;
 
 use crate::encoder_fixture::{bert, signal};
 use crate::fixture::{Folder, assert_near, assert_refused, changed};
@@ -110,6 +111,11 @@ fn a_long_text_is_cut_only_where_the_model_or_the_caller_says_so() -> Result<()>
     assert_eq!((cut.max_length(), cut.count_tokens(&long[0])?), (4, 3002));
     assert_near(&cut.embed(&long)?, &wanted, 0.0, "by the model");
     assert_refused(cut.with_max_length(17), "context of 16");
+
+    let with =
+        |settings: Value| embedder(&sentence_model(json!({}), &[])?.with("sentence_bert_config.json", settings)?);
+    assert_eq!(with(json!({"processor_kwargs": {"model_max_length": 5}}))?.max_length(), 5);
+    assert_refused(with(json!({"tokenizer_args": {"padding_side": "left"}})), "padding_side");
     Ok(())
 }
 
@@ -150,6 +156,13 @@ fn a_reranker_reads_pairs_with_their_types_and_cuts_the_longer_text() -> Result<
         load(json!({"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}))?;
     assert!((raw.score("cat", &["sleeps"])?[0] - logits.to_vec::<f32>()?[0]).abs() < 1e-6);
     assert_refused(load(json!({})), "one label");
+
+    let renamed = bert(json!({"architectures": ["BertForMaskedLM"], "id2label": {"0": 0}}));
+    let folder = classifier(json!({"num_labels": 1}))?.with("config.json", renamed)?;
+    let renamed = Reranker::load(folder.0.path(), &tensor_cpu::device())?;
+    assert!((renamed.score("cat", &["sleeps"])?[0] - scores[0]).abs() < 1e-6);
+    renamed.network().parameters().iter().try_for_each(|param| param.set(&param.tensor()?.mul(f64::NAN)?))?;
+    assert_refused(renamed.score("cat", &["sleeps"]), "NaN");
     Ok(())
 }
 

@@ -118,7 +118,7 @@ impl Architecture {
             return Err(config.refuse(format_args!("unknown setting {:?}", crate::error::brief(key))));
         }
         config.expect("attention.causal", true)?;
-        config.expect("expert_group_count", 1)?;
+        config.expect("expert_group_count", 0).or_else(|_| config.expect("expert_group_count", 1))?;
         let size = |key| config.bounded(key, config.require(key)?);
         let (width, heads, context) =
             (size("embedding_length")?, size("attention.head_count")?, size("context_length")?);

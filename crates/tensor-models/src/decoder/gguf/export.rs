@@ -70,6 +70,7 @@ fn architecture_of(description: &Description) -> Result<&'static Architecture> {
     let has_all_biases = ["llama", "gpt2"].contains(&name);
     ensure!(has_all_biases || !output, Unsupported, "GGUF's architecture {name} cannot hold this model's biases");
     ensure!(description.tied || name != "gemma2", Unsupported, "GGUF's architecture {name} cannot hold an untied head");
+    ensure!(!description.tied || name != "qwen2moe", Unsupported, "GGUF's architecture {name} cannot hold a tied head");
     let Some(found) = ARCHITECTURES.iter().find(|known| known.name == name) else { bail!(Other, "unknown {name}") };
     Ok(found)
 }

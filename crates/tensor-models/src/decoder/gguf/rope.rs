@@ -20,8 +20,8 @@ const DEFAULT_BASE: f64 = 1e4;
 /// What stands for a pair that does not turn.
 const GREATEST_DIVISOR: f64 = 1e30;
 
-/// `finetuned` is a remark.
-pub(super) const SETTINGS: [&str; 11] = [
+/// `finetuned` is a remark. Converters write the last two, but llama.cpp does not read them.
+pub(super) const SETTINGS: [&str; 13] = [
     "rope.dimension_count",
     "rope.freq_base",
     "rope.freq_base_swa",
@@ -33,6 +33,8 @@ pub(super) const SETTINGS: [&str; 11] = [
     "rope.scaling.yarn_beta_fast",
     "rope.scaling.yarn_beta_slow",
     "rope.scaling.finetuned",
+    "rope.scaling.yarn_attn_factor",
+    "rope.scaling.yarn_ext_factor",
 ];
 
 /// A file with LongRoPE need not name it, and one that names it may lack its tensors.

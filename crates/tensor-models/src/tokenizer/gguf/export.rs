@@ -78,6 +78,8 @@ impl Tokenizer {
         let entry = |id: u32| match (self.inner.id_to_token(id), added.get(&id)) {
             (None, _) => (format!("[PAD{id}]"), UNUSED),
             (Some(token), _) if model.byte_fallback && model.unk_token.as_ref() == Some(&token) => (token, UNKNOWN),
+            // Gemma's runs of spaces are merged like text, since spaces are replaced only after added tokens are found.
+            (Some(token), _) if model.byte_fallback && token.trim_start_matches(SPACE).is_empty() => (token, NORMAL),
             (Some(token), Some(added)) => (token, if added.special { CONTROL } else { USER_DEFINED }),
             (Some(token), _) if model.byte_fallback && token.len() == 6 && token.starts_with("<0x") => (token, BYTE),
             (Some(token), _) => (token, NORMAL),

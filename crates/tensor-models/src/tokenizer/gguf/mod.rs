@@ -1,4 +1,4 @@
-//! A tokenizer from the vocabulary in a GGUF file. It gives the ids that llama.cpp gives.
+//! A tokenizer from the vocabulary in a GGUF file. What the file leaves unsaid is as llama.cpp has it.
 
 mod export;
 mod splits;
@@ -96,7 +96,7 @@ impl Tokenizer {
         inner.add_tokens(added).map_err(tokenizer_error)?;
         inner.with_post_processor(Some(vocabulary.post_processor(&special, adds_start)?));
         let scores = (!is_byte_level).then(|| vocabulary.scores()).transpose()?;
-        Ok((Tokenizer { inner: inner.into(), scores: scores.map(Into::into) }, special))
+        Ok((Tokenizer { inner: inner.into(), scores: scores.map(Into::into), cleans_spaces: false }, special))
     }
 }
 

@@ -1,0 +1,82 @@
+//! What a model's other files change in its tokenizer.
+
+use serde_json::{Value, json};
+use tensor_core::Result;
+use tensor_models::Tokenizer;
+
+use crate::encoder_fixture::bert;
+use crate::fixture::{Folder, assert_refused, byte_tokenizer, bytes, changed, llama, tokenizer};
+
+fn load(file: Value, settings: Value) -> Result<Tokenizer> {
+    let folder = Folder(tempfile::tempdir()?).with("config.json", llama(json!({})))?;
+    Tokenizer::load(folder.with("tokenizer.json", file)?.with("tokenizer_config.json", settings)?.0.path())
+}
+
+#[test]
+fn the_settings_add_tokens_make_them_special_and_put_a_space_first() -> Result<()> {
+    let mut file = byte_tokenizer();
+    file["added_tokens"][1]["special"] = false.into();
+    let added = json!({"258": {"content": "<tool>"}, "259": {"content": "<end>", "special": true, "lstrip": true}});
+    let own =
+        load(file, json!({"added_tokens_decoder": added, "eos_token": {"content": "<|e|>"}, "pad_token": "<none>"}))?;
+    assert_eq!(own.encode("a<tool> <end><|e|>")?, [97, 258, 259, 257]);
+    assert_eq!(own.decode(&[97, 258, 259, 257])?, "a<tool>");
+    assert_eq!(load(byte_tokenizer(), json!({"add_prefix_space": true}))?.encode("a b")?, bytes(" a b"));
+    Ok(())
+}
+
+#[test]
+fn llama_without_legacy_puts_no_space_after_a_special_token() -> Result<()> {
+    let mut file = tokenizer(["▁", "a"].map(String::from).into(), &["<s>"], Value::Null, Value::Null);
+    file["normalizer"] = json!({"type": "Prepend", "prepend": "▁"});
+    for (settings, ids) in [
+        (json!({"legacy": true}), &[0, 1, 2, 0, 1][..]),
+        (json!({"legacy": false}), &[0, 1, 2, 1]),
+        (json!({"add_prefix_space": false}), &[1, 2, 1]),
+    ] {
+        let settings = changed(settings, json!({"tokenizer_class": "LlamaTokenizerFast"}));
+        assert_eq!(load(file.clone(), settings)?.encode("a<s>a")?, ids);
+    }
+    Ok(())
+}
+
+#[test]
+fn t5_drops_spare_spaces_and_cleans_up_its_text() -> Result<()> {
+    let pieces = ["<unk>", "▁", "▁it", "▁,", "▁'", "s", "▁n", "'", "t", "."].map(|piece| json!([piece, -1.0]));
+    let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"});
+    let model = json!({"type": "Unigram", "unk_id": 0, "vocab": pieces});
+    let file = json!({"version": "1.0", "pre_tokenizer": spaces, "decoder": spaces, "model": model});
+    let own = load(file.clone(), json!({"tokenizer_class": "T5Tokenizer", "clean_up_tokenization_spaces": true}))?;
+    assert_eq!(own.encode("it  it \n")?, [2, 2]);
+    let ids = [2, 3, 2, 4, 5, 2, 6, 7, 8, 4, 2, 1, 9, 6];
+    assert_eq!(own.decode(&ids)?, "it, it's itn't'it. n");
+    assert_eq!(load(file, json!({}))?.decode(&ids)?, "it , it 's it n't ' it . n");
+    Ok(())
+}
+
+#[test]
+fn berts_case_follows_the_settings() -> Result<()> {
+    let folder = Folder::of_bert(&bert(json!({})))?;
+    assert_eq!(Tokenizer::load(folder.0.path())?.encode_bare("The cat")?, [5, 6]);
+    let folder = folder.with("tokenizer_config.json", json!({"do_lower_case": false}))?;
+    assert_eq!(Tokenizer::load(folder.0.path())?.encode_bare("The cat")?, [1, 6]);
+    Ok(())
+}
+
+#[test]
+fn a_vocabulary_and_its_merges_make_a_byte_level_tokenizer() -> Result<()> {
+    let load = |family: &str| {
+        let folder = Folder(tempfile::tempdir()?)
+            .with("config.json", json!({"model_type": family}))?
+            .with("vocab.json", json!({"<s>": 0, "</s>": 1, "a": 2, "Ġ": 3, "Ġa": 4}))?
+            .with("merges.txt", "#version: 0.2\nĠ a\n")?
+            .with("added_tokens.json", json!({"<y>": 6, "<z>": 5}))?
+            .with("special_tokens_map.json", json!({"additional_special_tokens": ["<y>"]}))?;
+        Tokenizer::load(folder.0.path())
+    };
+    assert_eq!(load("gpt2")?.encode("a a<z><y>")?, [2, 4, 5, 6]);
+    assert_eq!(load("roberta")?.encode("a a")?, [0, 2, 4, 1]);
+    assert_eq!(load("roberta")?.decode(&[0, 2, 4, 5, 6, 1])?, "a a<z>");
+    assert_refused(load("clip"), "the supported ones are GPT2Tokenizer");
+    Ok(())
+}
