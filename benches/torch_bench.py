@@ -323,6 +323,77 @@ def conv_depthwise_strided_train() -> Step:
     return convolution(randn(8, 144, 56, 56), randn(144, 1, 3, 3), 2, forward_backward)
 
 
+@workload("ops")
+def unfold_train() -> Step:
+    return forward_backward(lambda x: F.unfold(x, 3, padding=1), randn(8, 64, 36, 44))
+
+
+@workload("ops")
+def grid_sample_train() -> Step:
+    images, grid = randn(8, 64, 36, 44), torch.rand(8, 36, 44, 2) * 2 - 1
+    return forward_backward(lambda x, grid: F.grid_sample(x, grid, align_corners=False), images, grid)
+
+
+@workload("ops")
+def resize_antialias() -> Step:
+    return forward(lambda x: F.interpolate(x, (224, 224), mode="bilinear", antialias=True), randn(4, 3, 480, 640))
+
+
+@workload("ops")
+def index_train() -> Step:
+    at = randint(1000, (2, 200_000))
+    return forward_backward(lambda x: x[at[0], at[1]], randn(1000, 1300))
+
+
+@workload("ops")
+def scatter_max_train() -> Step:
+    index = randint(5000, (50_000, 1)).expand(-1, 64)
+    return forward_backward(
+        lambda x: torch.zeros(5000, 64).scatter_reduce(0, index, x, "amax", include_self=False), randn(50_000, 64)
+    )
+
+
+@workload("ops")
+def unique() -> Step:
+    return forward(torch.unique, randint(50_000, (500_000,)))
+
+
+@workload("ops")
+def searchsorted() -> Step:
+    return forward(torch.searchsorted, randn(10_000).sort().values, randn(300_000))
+
+
+@workload("ops")
+def ctc_train() -> Step:
+    targets, frames, lengths = randint(1, 40, (16, 30)), torch.full((16,), 200), torch.full((16,), 30)
+    return forward_backward(lambda x: F.ctc_loss(x.log_softmax(2), targets, frames, lengths), randn(200, 16, 40))
+
+
+def spectrogram(size: int) -> Step:
+    window = torch.hann_window(size)
+    return forward(lambda x: torch.stft(x, size, window=window, return_complex=True).abs(), randn(2, 160_000))
+
+
+@workload("ops")
+def stft_400() -> Step:
+    return spectrogram(400)
+
+
+@workload("ops")
+def stft_2048() -> Step:
+    return spectrogram(2048)
+
+
+@workload("ops")
+def rfft2_train() -> Step:
+    return forward_backward(lambda x: torch.view_as_real(torch.fft.rfft2(x)), randn(8, 32, 64, 64))
+
+
+@workload("ops")
+def matmul_complex() -> Step:
+    return forward(torch.matmul, *randn(2, 384, 384, dtype=torch.complex64))
+
+
 @workload("gpu")
 def matmul_8192_bf16() -> Step:
     return forward(torch.matmul, randn(8192, 8192).bfloat16(), randn(8192, 8192).bfloat16())

@@ -15,6 +15,7 @@ mod io;
 mod llm;
 mod memory;
 mod model;
+mod ops;
 mod setup;
 mod sweep;
 
@@ -33,6 +34,7 @@ const GROUPS: &[(&str, &[Workload])] = &[
     ("memory", memory::WORKLOADS),
     ("model", model::WORKLOADS),
     ("sweep", sweep::WORKLOADS),
+    ("ops", ops::WORKLOADS),
     ("gpu", gpu::WORKLOADS),
     ("io", io::WORKLOADS),
     ("incremental", incremental::WORKLOADS),

@@ -244,7 +244,11 @@ pub fn result_type(args: &[Arg<'_>]) -> Result<DType> {
         let tier = &mut tiers[arg.tensor().map_or(2, |tensor| usize::from(tensor.rank() == 0))];
         *tier = Some(tier.map_or(Ok(arg.dtype()), |dtype| dtype.promote(arg.dtype()))?);
     }
-    let higher_kind = |kept: DType, next: DType| if next.category() > kept.category() { next } else { kept };
+    let higher_kind = |kept: DType, next: DType| match next.category() > kept.category() {
+        true if next.is_complex() && kept.is_float() => kept.complex(),
+        true => next,
+        false => kept,
+    };
     Ok(tiers.into_iter().flatten().reduce(higher_kind).unwrap_or(DType::F32))
 }
 

@@ -86,7 +86,7 @@ impl Device {
 
     /// Whether tensors of this dtype can compute here.
     pub fn supports(&self, dtype: DType) -> bool {
-        self.backend().supports(dtype)
+        self.backend().supports(dtype.real())
     }
 
     /// Waits for all launched work, and reports a fault that a kernel has flagged.

@@ -69,10 +69,14 @@ impl Table {
         let cells = match tensor.dtype() {
             DType::Bool => shown.to_vec::<bool>()?.iter().map(bool::to_string).collect(),
             DType::U64 => shown.to_vec::<u64>()?.iter().map(u64::to_string).collect(),
-            DType::F64 => floats(&shown.to_vec()?, precision),
-            dtype if dtype.is_float() => {
-                floats(&shown.widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect::<Vec<_>>(), precision)
+            DType::C64 | DType::C128 => {
+                let [real, imaginary] = [shown.real()?, shown.imag()?].map(|part| texts(&part, precision));
+                let joined = |(real, imaginary): (String, String)| {
+                    format!("{real}{}{imaginary}j", if imaginary.starts_with('-') { "" } else { "+" })
+                };
+                real?.into_iter().zip(imaginary?).map(joined).collect()
             }
+            dtype if dtype.is_float() => texts(&shown, precision)?,
             _ => shown.cast(DType::I64)?.to_vec::<i64>()?.iter().map(i64::to_string).collect(),
         };
         Ok(Table { width: cells.iter().map(String::len).max().unwrap_or(0), cells, dims })
@@ -119,4 +123,12 @@ fn floats(values: &[f64], precision: usize) -> Vec<String> {
         _ => format!("{value:.precision$}"),
     };
     values.iter().map(text).collect()
+}
+
+fn texts(tensor: &Tensor, precision: usize) -> Result<Vec<String>> {
+    let values = match tensor.dtype() {
+        DType::F64 => tensor.to_vec()?,
+        _ => tensor.widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
+    };
+    Ok(floats(&values, precision))
 }

@@ -43,12 +43,16 @@ pub enum DType {
     F32,
     /// IEEE double precision.
     F64,
+    /// A complex number, as two `f32`.
+    C64,
+    /// A complex number, as two `f64`.
+    C128,
 }
 
 use DType::*;
 
 impl DType {
-    /// Every dtype.
+    /// Every real dtype. The complex ones, which few ops take, are not among them.
     pub const ALL: &[DType] = &[Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64];
 
     /// The bytes that one element takes.
@@ -58,7 +62,8 @@ impl DType {
             Bool | U8 | I8 => 1,
             U16 | I16 | F16 | BF16 => 2,
             U32 | I32 | F32 => 4,
-            U64 | I64 | F64 => 8,
+            U64 | I64 | F64 | C64 => 8,
+            C128 => 16,
         }
     }
 
@@ -78,6 +83,8 @@ impl DType {
             BF16 => "bf16",
             F32 => "f32",
             F64 => "f64",
+            C64 => "c64",
+            C128 => "c128",
         }
     }
 
@@ -90,7 +97,42 @@ impl DType {
     /// Whether this is an integer type, which `bool` is not.
     #[inline]
     pub const fn is_integer(self) -> bool {
-        !self.is_float() && !matches!(self, Bool)
+        !self.is_float() && !matches!(self, Bool | C64 | C128)
+    }
+
+    /// Whether it is `c64` or `c128`. Neither counts as a float.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, C64 | C128)
+    }
+
+    /// The dtype of a complex number's parts. Any other is its own.
+    pub const fn real(self) -> DType {
+        match self {
+            C64 => F32,
+            C128 => F64,
+            _ => self,
+        }
+    }
+
+    /// The narrowest complex dtype that promotion can give for it.
+    pub(crate) const fn complex(self) -> DType {
+        if matches!(self, F64 | C128) { C128 } else { C64 }
+    }
+
+    pub(crate) const fn has_gradients(self) -> bool {
+        self.real().is_float()
+    }
+
+    /// For a kernel, which only ever sees the parts of complex numbers.
+    #[inline]
+    pub(crate) fn check_real(self) -> Result<()> {
+        if self.is_complex() { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(crate) fn refusal(self) -> Error {
+        let advice = "`real`, `imag`, `abs` and `view_as_real` give real tensors";
+        Error::new(crate::ErrorKind::DType, format!("not defined for the complex dtype {self}; {advice}"))
     }
 
     /// Whether values can be negative.
@@ -104,6 +146,9 @@ impl DType {
     pub fn promote(self, other: DType) -> Result<DType> {
         if self == other {
             return Ok(self);
+        }
+        if self.is_complex() || other.is_complex() {
+            return Ok(if self.complex() == C128 { C128 } else { other.complex() });
         }
         if self.category() != other.category() {
             return Ok(if self.category() > other.category() { self } else { other });
@@ -126,7 +171,7 @@ impl DType {
     /// Bool, integer or float, in rising order.
     #[inline]
     pub(crate) const fn category(self) -> u8 {
-        if self.is_float() { 2 } else { self.is_integer() as u8 }
+        if self.has_gradients() { 2 + self.is_complex() as u8 } else { self.is_integer() as u8 }
     }
 
     /// The dtype that intermediate results are kept in.
@@ -143,7 +188,7 @@ impl DType {
 
     /// The least and greatest value of an integer type or of bool.
     pub(crate) const fn integer_range(self) -> (i128, i128) {
-        let bits = if matches!(self, Bool) { 1 } else { self.size() * 8 };
+        let bits = if matches!(self, Bool) { 1 } else { self.real().size() * 8 };
         if self.is_signed() { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
     }
 
@@ -168,8 +213,9 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<DType> {
-        let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.name() == name) else {
-            let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+        let all = || DType::ALL.iter().chain(&[C64, C128]);
+        let Some(&dtype) = all().find(|dtype| dtype.name() == name) else {
+            let names: Vec<_> = all().map(|dtype| dtype.name()).collect();
             bail!(DType, "unknown dtype {name:?}; the dtypes are {}", names.join(", "))
         };
         Ok(dtype)

@@ -10,7 +10,9 @@ pub use crate::call::{Operands, op};
 pub use crate::error::{bail, ensure};
 pub use crate::formula::{Expr, Term};
 pub use crate::fusion::without_fusion;
-pub use crate::ops::{AppendOnly, class_losses, from_host_memory, from_reader, record_linear, stand_in};
+pub use crate::ops::{
+    AppendOnly, alignment_paths, class_losses, from_host_memory, from_reader, record_linear, stand_in,
+};
 pub use crate::pointwise::{Signature, pointwise, update};
 pub use crate::quantized::from_quantized_reader;
 pub use crate::state_dict::{check_no_gaps, mark_gap};
@@ -41,7 +43,7 @@ pub fn leaf_with_id(tensor: &Tensor, id: TensorId) -> Tensor {
 
 /// Does all that could make an [`update`] of this tensor fail, so that several can be updated as one whole.
 pub fn make_writable(tensor: &mut Tensor) -> Result<()> {
-    tensor.output().map(drop)
+    edit_floats(tensor, |floats| floats.output().map(drop))
 }
 
 /// [`Backward::run`] and then `finish`, as one call that can be tried again. If `finish` fails it must change nothing.
@@ -62,4 +64,14 @@ pub fn without_derivative(output: Tensor, input: &Tensor) -> Tensor {
 /// `f32` for halves, else the dtype itself.
 pub fn widened(dtype: DType) -> DType {
     dtype.widened()
+}
+
+/// Fails with `rule` unless all of `condition` holds. A GPU does not wait, and reports that at its next read.
+pub fn require(condition: &Tensor, rule: &'static str) -> Result<()> {
+    condition.require(rule)
+}
+
+/// Lends `edit` a tensor's floats: its own, or the parts of its complex numbers.
+pub fn edit_floats(tensor: &mut Tensor, edit: impl FnOnce(&mut Tensor) -> Result<()>) -> Result<()> {
+    if tensor.dtype().is_complex() { tensor.edit_parts(edit) } else { edit(tensor) }
 }

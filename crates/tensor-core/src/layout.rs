@@ -23,6 +23,25 @@ impl Clone for Layout {
 }
 
 impl Layout {
+    /// Of the two parts of each complex number, as a last dimension.
+    pub(crate) fn of_parts(&self) -> Layout {
+        let strides: PerDim = self.strides.iter().map(|stride| stride.wrapping_mul(2)).collect();
+        Layout::new(self.dims(), &strides, 2 * self.offset).inserted(self.rank(), 2, 1)
+    }
+
+    /// Whether a last dimension of size 2 lies as complex numbers do.
+    pub(crate) fn has_pairs(&self) -> bool {
+        let mut axes = self.axes().rev();
+        let is_aligned = |(size, stride): (usize, usize)| size == 1 || stride.is_multiple_of(2);
+        self.numel() == 0 || (axes.next() == Some((2, 1)) && axes.all(is_aligned) && self.offset.is_multiple_of(2))
+    }
+
+    /// The reverse of [`of_parts`](Self::of_parts).
+    pub(crate) fn of_pairs(&self) -> Layout {
+        let strides: PerDim = self.strides[..self.rank() - 1].iter().map(|stride| stride / 2).collect();
+        Layout::new(&self.dims()[..self.rank() - 1], &strides, self.offset / 2)
+    }
+
     #[inline]
     pub fn new(dims: &[usize], strides: &[usize], offset: usize) -> Layout {
         debug_assert_eq!(dims.len(), strides.len());

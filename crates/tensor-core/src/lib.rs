@@ -48,6 +48,7 @@ mod fusion;
 #[doc(hidden)]
 pub mod internal;
 mod layout;
+mod limits;
 mod ops;
 mod ordered_map;
 mod pointwise;
@@ -60,6 +61,7 @@ mod shape;
 mod slicing;
 mod state_dict;
 mod storage;
+mod subscript;
 mod tensor;
 mod undo;
 mod value;
@@ -73,9 +75,11 @@ pub use dtype::DType;
 pub use element::{Element, Nested};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use limits::FloatInfo;
 pub use ops::{
-    AttentionOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, Indices, InterpolateMode, MelOptions, PadMode,
-    PoolOptions, QuantileMethod, RotaryOptions, RotaryTable, SliceMut, StftOptions, Tolerance,
+    AttentionOptions, BagMode, BagOptions, Bounds, Clip, ConvOptions, DataLayout, Eig, FftNorm, FftOptions, GridMode,
+    GridOptions, GridPadding, Indices, InterpolateMode, MatrixNorm, MelOptions, PadMode, PatchOptions, PoolOptions,
+    QuantileMethod, RotaryOptions, RotaryTable, ScatterReduce, SliceMut, StftOptions, Tolerance, Triangle, Unique,
 };
 pub use quantized::Quantization;
 pub use rng::Rng;
@@ -83,4 +87,5 @@ pub use scalar::Scalar;
 pub use shape::Shape;
 pub use slicing::Slice;
 pub use state_dict::StateDict;
+pub use subscript::Subscript;
 pub use tensor::{Tensor, TensorId};

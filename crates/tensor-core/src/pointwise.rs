@@ -161,6 +161,13 @@ pub(crate) fn fill_view(target: ViewMut<'_>, value: Scalar, device: &Device) -> 
     fusion::map_into(&program, &[], &mut [target], device)
 }
 
+/// Adds `terms` to a view whose elements do not overlap.
+pub(crate) fn add_into(target: ViewMut<'_>, terms: &Tensor) -> Result<()> {
+    let formula = Formula::new(Signature::from(target.dtype).class);
+    let sum = formula.push(Instruction::Previous(0)) + formula.push(Instruction::Input(0));
+    fusion::map_into(&formula.lower(&[sum], None).0, &[terms.value()], &mut [target], terms.device())
+}
+
 impl Fresh<'_> {
     pub(crate) fn filled(mut self, value: impl Into<Scalar>) -> Result<Tensor> {
         let device = self.device;

@@ -129,12 +129,19 @@ impl Rng {
         })
     }
 
-    /// Floats from the standard normal distribution.
+    /// Floats from the standard normal distribution. The parts of a complex number share its variance of 1.
     #[doc = example!("assert!(Rng::new(0).normal([9999], DType::F64, &cpu)?.mean(..)?.item::<f64>()?.abs() < 0.05);")]
     #[doc(alias = "randn")]
     #[track_caller]
     pub fn normal(&mut self, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
-        self.op("normal", (), |rng| rng.generate(Distribution::Normal, shape, dtype, device)?.cast(dtype)?.evaluated())
+        self.op("normal", (), |rng| {
+            if dtype.is_complex() {
+                let dims = [&resolve_shape(&shape)?[..], &[2]].concat();
+                let parts = rng.generate(Distribution::Normal, dims, dtype.real(), device)?;
+                return parts.mul(std::f64::consts::FRAC_1_SQRT_2)?.evaluated()?.view_as_complex();
+            }
+            rng.generate(Distribution::Normal, shape, dtype, device)?.cast(dtype)?.evaluated()
+        })
     }
 
     /// Floats from the normal distribution with this mean and standard deviation.
@@ -183,7 +190,7 @@ impl Rng {
         let (start, end): (Scalar, Scalar) = (range.start.into(), range.end.into());
         self.op("integers", (), |rng| {
             ensure!(
-                !dtype.is_float() && !start.dtype().is_float(),
+                !dtype.has_gradients() && !start.dtype().is_float(),
                 DType,
                 "expected integer bounds and an integer dtype"
             );

@@ -24,6 +24,11 @@ enum Kind {
 }
 
 impl Slice {
+    /// Whether it takes its dimension away.
+    pub(crate) fn is_index(self) -> bool {
+        matches!(self.kind, Kind::Index(_))
+    }
+
     /// All of as many dimensions as the other entries leave: `...` in the macro.
     pub const ELLIPSIS: Slice = Slice { kind: Kind::Ellipsis, step: 1 };
 

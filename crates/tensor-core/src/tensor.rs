@@ -215,6 +215,25 @@ impl Tensor {
         Arc::make_mut(&mut self.0).value = value;
     }
 
+    /// Writes into another view of the same elements, which `enter` makes and `leave` turns back. Nothing else holds
+    /// the elements meanwhile, so the write is in place wherever one into this tensor would be.
+    pub(crate) fn edit_through(
+        &mut self,
+        enter: impl FnOnce(&Tensor) -> Result<Tensor>,
+        edit: impl FnOnce(&mut Tensor) -> Result<()>,
+        leave: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<()> {
+        let (id, node) = (self.0.id, self.0.node.clone());
+        *self = enter(self)?;
+        let result = edit(self);
+        *self = leave(self)?;
+        if result.is_err() || !self.is_tracked() {
+            let inner = Arc::make_mut(&mut self.0);
+            (inner.id, inner.node) = (id, node);
+        }
+        result
+    }
+
     /// Whether a write would be in place.
     pub(crate) fn is_exclusive(&self) -> bool {
         Arc::strong_count(&self.0) == 1 && self.0.value.is_exclusive()
@@ -222,6 +241,7 @@ impl Tensor {
 
     /// The elements for writing, after a copy if a write could show elsewhere.
     pub(crate) fn output(&mut self) -> Result<ViewMut<'_>> {
+        self.dtype().check_real()?;
         self.evaluate()?;
         if !self.is_exclusive() {
             // Sums follow the order in memory, so that must not depend on who else held the elements.

@@ -16,6 +16,16 @@ pub(crate) struct Value {
 }
 
 impl Value {
+    /// Complex numbers as reals, `[.., 2]`.
+    pub fn parts(&self) -> Value {
+        Value { storage: self.storage.clone(), layout: self.layout.of_parts(), dtype: self.dtype.real() }
+    }
+
+    /// The reverse, for a layout that [has pairs](Layout::has_pairs).
+    pub fn paired(self) -> Value {
+        Value { layout: self.layout.of_pairs(), dtype: self.dtype.complex(), storage: self.storage }
+    }
+
     #[inline]
     pub fn device(&self) -> &Device {
         &self.storage.device
@@ -28,6 +38,7 @@ impl Value {
 
     #[inline]
     pub fn view_as<'a>(&'a self, layout: &'a Layout) -> Result<View<'a>> {
+        self.dtype.check_real()?;
         Ok(View { buffer: self.storage.buffer()?, dtype: self.dtype, layout })
     }
 
@@ -42,6 +53,9 @@ impl Value {
 
     /// The same elements in a buffer of their own, with the dimensions in the order that `model` has in memory.
     pub fn copied_like(&self, model: &Layout) -> Result<Value> {
+        if self.dtype.is_complex() {
+            return Ok(self.parts().copied_like(&model.of_parts())?.paired());
+        }
         if self.is_encoded() {
             let decoded = self.decoded()?;
             let fills_its_buffer = decoded.view()?.buffer.byte_len() == self.layout.numel() * self.dtype.size();
@@ -84,6 +98,7 @@ impl<'a> Fresh<'a> {
     #[inline]
     pub fn new(dims: &[usize], dtype: DType, device: &'a Device) -> Result<Fresh<'a>> {
         check_sizes(dims)?;
+        dtype.check_real()?;
         check_supported(dtype, device)?;
         let layout = Layout::contiguous(dims);
         Ok(Fresh { buffer: device.backend().allocate(layout.numel() * dtype.size())?, layout, dtype, device })

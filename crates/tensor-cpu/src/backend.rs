@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tensor_core::DType;
 use tensor_core::Result;
 use tensor_core::backend::{
-    Attention, AttentionGradients, Backend, Convolution, Factorizer, FusedKernels, NormGradients, NormStatistics,
-    Outcome, Rotation, RowNorm, View, ViewMut, Window,
+    Attention, AttentionGradients, Backend, Blend, Convolution, Factorizer, Fourier, FusedKernels, NormGradients,
+    NormStatistics, Outcome, Rotation, RowNorm, View, ViewMut, Window,
 };
 
 use crate::memory::Pool;
@@ -130,6 +130,49 @@ impl FusedKernels for Cpu {
         result: ViewMut<'_>,
     ) -> Result<Outcome> {
         self.offer(|| conv::backward_weight(self, convolution, input, grad, result).map(|()| Outcome::Done))
+    }
+
+    fn fft(&self, fourier: Fourier, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer(|| crate::fft::transform(self, fourier, input, output))
+    }
+
+    fn blend(&self, blend: Blend<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(output.dtype, || Ok(crate::blend::forward(self, blend, output)))
+    }
+
+    fn blend_backward(
+        &self,
+        blend: Blend<'_>,
+        grad: View<'_>,
+        input: ViewMut<'_>,
+        weights: Option<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        self.offer_single(grad.dtype, || Ok(crate::blend::backward(self, blend, grad, input, weights)))
+    }
+
+    fn search_sorted(
+        &self,
+        sequences: View<'_>,
+        values: View<'_>,
+        right: bool,
+        places: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer(|| Ok(crate::search::search_sorted(self, sequences, values, right, places)))
+    }
+
+    fn alignment_paths(&self, emissions: View<'_>, skip_cost: View<'_>, paths: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_single(paths.dtype, || Ok(crate::alignment::paths(self, emissions, skip_cost, paths)))
+    }
+
+    fn scatter_extreme(
+        &self,
+        target: ViewMut<'_>,
+        dim: usize,
+        index: View<'_>,
+        source: View<'_>,
+        greatest: bool,
+    ) -> Result<Outcome> {
+        self.offer(|| crate::indexing::scatter_extreme(self, target, dim, index, source, greatest))
     }
 
     fn rotate(&self, rotation: Rotation<'_>, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {

@@ -112,6 +112,9 @@ pub(crate) unsafe fn copy_run<T: Copy>(source: *const T, target: *mut T, strides
             }
             [1, 1] if length > 4 => target.copy_from_nonoverlapping(source, length),
             [0, 1] => std::slice::from_raw_parts_mut(target, length).fill(*source),
+            // The parts of complex numbers. With the stride known, the compiler shuffles vectors.
+            [2, 1] => (0..length).for_each(|index| *target.add(index) = *source.add(2 * index)),
+            [1, 2] => (0..length).for_each(|index| *target.add(2 * index) = *source.add(index)),
             [from, to] => (0..length).for_each(|index| *target.add(index * to) = *source.add(index * from)),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
-use tensor_core::backend::{Combine, Indexing, Layout, OutOfRange, PerDim, View, ViewMut, bail};
+use tensor_core::backend::{Combine, Indexing, Layout, OutOfRange, Outcome, PerDim, View, ViewMut, bail};
 use tensor_core::{DType, Result};
 
 use crate::Cpu;
@@ -152,6 +152,30 @@ impl<'a> Lookup<'a> {
 /// How many elements from its offset on a layout reaches over.
 fn span(layout: &Layout) -> usize {
     layout.end() - layout.offset()
+}
+
+pub(crate) fn scatter_extreme(
+    cpu: &Cpu,
+    mut target: ViewMut<'_>,
+    dim: usize,
+    index: View<'_>,
+    source: View<'_>,
+    greatest: bool,
+) -> Result<Outcome> {
+    if target.dtype != DType::F32 {
+        return Ok(Outcome::Declined);
+    }
+    let (lookup, sign) = (
+        Lookup::new(cpu, source.layout, index, target.layout, dim, OutOfRange::Fail)?,
+        if greatest { 1.0 } else { -1.0 },
+    );
+    lookup.scatter(
+        cpu,
+        source,
+        &mut target,
+        move |old: f32, new| if (new * sign > old * sign) | new.is_nan() { new } else { old },
+    );
+    Ok(Outcome::Done)
 }
 
 impl Indexing for Cpu {

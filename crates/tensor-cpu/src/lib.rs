@@ -2,12 +2,15 @@
 //!
 //! [`device`] is all that most programs need. [`Builder`] makes a separate device with its own settings.
 
+mod alignment;
 mod attention;
 mod backend;
+mod blend;
 mod builder;
 mod conv;
 mod convert;
 mod copy;
+mod fft;
 #[cfg(test)]
 mod fixture;
 mod gemm;
@@ -22,6 +25,7 @@ mod pooling;
 mod quantized;
 mod reduce;
 mod rotary;
+mod search;
 mod simd;
 mod singles;
 mod threads;

@@ -14,7 +14,8 @@ use crate::parsed::Parsed;
 use crate::{TensorInfo, host, json, limits};
 
 pub const MAGIC: &[u8; 8] = b"\x89TENSORS";
-const VERSION: u32 = 1;
+/// Version 2 adds the complex dtypes. It is written only for them, so that older programs read all else.
+const NEWEST_VERSION: u32 = 2;
 const CHECKSUM_BYTES: u64 = 4;
 
 #[derive(Deserialize, Serialize)]
@@ -30,6 +31,10 @@ struct Entry {
     shape: Vec<usize>,
 }
 
+pub fn version_for(dict: &StateDict) -> u32 {
+    if dict.iter().any(|(_, tensor)| tensor.dtype().is_complex()) { NEWEST_VERSION } else { 1 }
+}
+
 pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
     let entry = |(name, tensor): (&str, &Tensor)| Entry {
         name: name.into(),
@@ -39,7 +44,7 @@ pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
     let header =
         json::encode(&Header { metadata: dict.metadata().clone(), tensors: dict.iter().map(entry).collect() })?;
     sink.write_all(MAGIC)?;
-    sink.write_all(&VERSION.to_le_bytes())?;
+    sink.write_all(&version_for(dict).to_le_bytes())?;
     sink.write_all(&(header.len() as u32).to_le_bytes())?;
     write_block(sink, &header)?;
     dict.iter().try_for_each(|(_, tensor)| write_block(sink, &tensor.to_bytes()?))
@@ -81,7 +86,11 @@ pub fn read_next(source: &mut dyn Read) -> Result<Parsed> {
 fn read_header(source: &mut dyn Read) -> Result<Catalog> {
     ensure!(read_array(source)? == *MAGIC, Format, "wrong magic number for a .tensors file");
     let version = u32::from_le_bytes(read_array(source)?);
-    ensure!(version == VERSION, Unsupported, "unknown version {version}: this library reads version {VERSION}");
+    ensure!(
+        (1..=NEWEST_VERSION).contains(&version),
+        Unsupported,
+        "unknown version {version}: this library reads 1 and 2"
+    );
     let len = u32::from_le_bytes(read_array(source)?).into();
     limits::check_header(len, limits::HEADER_BYTES)?;
     let header: Header = json::parse(&read_block(source, len).map_err(|error| error.context("header"))?)?;

@@ -6,7 +6,7 @@ use tensor_core::{DType, Result};
 use crate::element::Element;
 
 /// The code that `numpy.save` writes, and then the others that `numpy.dtype` takes. A C `long` has 64 bits, as on Unix.
-const SPELLINGS: [(DType, &[&str]); 12] = [
+const SPELLINGS: [(DType, &[&str]); 14] = [
     (DType::Bool, &["b1", "?", "bool", "bool_", "bool8"]),
     (DType::U8, &["u1", "B", "uint8", "ubyte"]),
     (DType::I8, &["i1", "b", "int8", "byte"]),
@@ -19,6 +19,8 @@ const SPELLINGS: [(DType, &[&str]); 12] = [
     (DType::F16, &["f2", "e", "float16", "half"]),
     (DType::F32, &["f4", "f", "float32", "single"]),
     (DType::F64, &["f8", "d", "float64", "float", "float_", "double"]),
+    (DType::C64, &["c8", "F", "complex64", "csingle"]),
+    (DType::C128, &["c16", "D", "complex128", "complex", "cdouble"]),
 ];
 
 /// NumPy's code for a dtype, without the byte order.
@@ -35,7 +37,7 @@ pub fn parse(descr: &str) -> Result<Element> {
     let family = match code {
         "f1" => "fp8",
         "f12" | "f16" | "g" | "float96" | "float128" | "longdouble" => "long double",
-        _ if starts(&["c", "F", "D", "G"]) => "complex",
+        _ if starts(&["c", "G"]) => "complex long double",
         _ if starts(&["S", "U", "a", "str", "bytes", "unicode"]) => "strings",
         _ if starts(&["O", "object"]) => "pickled Python objects",
         _ if starts(&["M", "datetime"]) => "datetime",

@@ -45,7 +45,7 @@ fn swap_bytes(bytes: &mut [u8], dtype: DType) {
     fn swap<const N: usize>(bytes: &mut [u8]) {
         bytes.as_chunks_mut::<N>().0.iter_mut().for_each(|element| element.reverse());
     }
-    match dtype.size() {
+    match dtype.real().size() {
         2 => swap::<2>(bytes),
         4 => swap::<4>(bytes),
         8 => swap::<8>(bytes),

@@ -62,7 +62,7 @@ impl Entry {
 }
 
 fn parse_element(name: &str) -> Result<Element> {
-    if let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name)) {
+    if let Some(&dtype) = DType::ALL.iter().chain(&[DType::C64]).find(|dtype| dtype.name().eq_ignore_ascii_case(name)) {
         return Ok(Element::LittleEndian(dtype));
     }
     if let Some(&(format, ..)) = Float8::ALL.iter().find(|format| format.2 == name) {
@@ -74,6 +74,9 @@ fn parse_element(name: &str) -> Result<Element> {
 
 pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
     ensure!(dict.get(METADATA).is_none(), Unsupported, "safetensors reserves the name {METADATA:?}");
+    if let Some((name, _)) = dict.iter().find(|(_, tensor)| tensor.dtype() == DType::C128) {
+        bail!(Unsupported, "tensor {name:?}: safetensors has no c128; cast it to c64, or save .npz or .tensors");
+    }
     // The header keeps the dict's order. The data has the widest dtypes first, which aligns every tensor.
     let mut by_width: Vec<_> = dict.iter().map(|(_, tensor)| tensor).enumerate().collect();
     by_width.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));

@@ -50,6 +50,10 @@ impl Fill {
             Fill::KaimingNormalFanOut(gain) => (false, gain / fans(shape)?[1].sqrt()),
         };
         ensure!(spread.is_finite() && spread >= 0.0, InvalidArgument, "{self:?} is negative or not finite");
+        if dtype.is_complex() {
+            let fill = if is_uniform { Fill::Uniform(spread) } else { Fill::Normal(spread) };
+            return fill.sample(&form.clone().of_floats(), rng)?.view_as_complex();
+        }
         let values = match (spread == 0.0, is_uniform) {
             (true, _) => Tensor::zeros(shape, *dtype, device)?,
             (_, true) => rng.uniform_in(-spread..spread, shape, widened(*dtype), device)?,
@@ -96,7 +100,7 @@ impl Init {
         Init { fills: false, ..Init::random(0, device) }
     }
 
-    /// Parameters in another float dtype.
+    /// Parameters in another float dtype, or in a complex one, whose two parts are drawn alike.
     #[must_use]
     pub fn with_dtype(self, dtype: DType) -> Init {
         Init { dtype, ..self }
@@ -121,7 +125,7 @@ impl Init {
     /// A new parameter.
     #[track_caller]
     pub fn param(&mut self, shape: impl Ints, fill: Fill) -> Result<Param> {
-        op("Init::param", (), || Ok(Param(self.slot(resolve_shape(&shape)?, fill, true)?, None)))
+        op("Init::param", (), || Ok(Param(self.slot(resolve_shape(&shape)?, fill, true)?.into())))
     }
 
     /// A new float buffer.
@@ -145,7 +149,7 @@ impl Init {
     }
 
     fn slot(&mut self, shape: Shape, fill: Fill, tracked: bool) -> Result<std::sync::Arc<Slot>> {
-        ensure!(self.dtype.is_float(), DType, "parameters must be floats, not {}", self.dtype);
+        ensure!(self.dtype.real().is_float(), DType, "parameters must be floats, not {}", self.dtype);
         let form = Form { shape, dtype: self.dtype, device: self.device.clone() };
         if self.fills {
             Slot::filled(&fill.sample(&form, &mut self.rng)?, tracked)

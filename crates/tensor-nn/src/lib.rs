@@ -44,6 +44,7 @@ macro_rules! example {
 }
 
 pub mod data;
+pub mod distributions;
 pub mod incremental;
 mod init;
 mod layers;

@@ -90,6 +90,11 @@ impl<'a> Args<'a> {
         self.tensor("input")
     }
 
+    /// The complex numbers that the corpus stores as pairs.
+    pub fn complex(&self, name: &str) -> tensor_core::Result<Tensor> {
+        self.tensor(name).view_as_complex()
+    }
+
     pub fn optional_tensor(&self, name: &str) -> Option<&Tensor> {
         self.optional(name, Args::tensor)
     }

@@ -6,8 +6,9 @@ use std::io::Write;
 
 use tensor_core::autograd::GradCheck;
 use tensor_core::{
-    AttentionOptions, ConvOptions, DType, DataLayout, InterpolateMode, Keep, PadMode, PoolOptions, QuantileMethod,
-    Result, Rng, RotaryOptions, Tensor, internal, s,
+    AttentionOptions, BagMode, BagOptions, ConvOptions, DType, DataLayout, GridMode, GridOptions, InterpolateMode,
+    Keep, MatrixNorm, PadMode, PatchOptions, PoolOptions, QuantileMethod, Result, Rng, RotaryOptions, ScatterReduce,
+    StftOptions, Tensor, Triangle, idx, internal, s,
 };
 
 use crate::expect::rows;
@@ -200,7 +201,7 @@ rows! {
     interpolate_linear: |x [1, 1, 2, 2]| x.interpolate([3, 3], InterpolateMode::Linear { align_corners: false });
     interpolate_cubic: |x [1, 1, 2, 2]| x.interpolate([3, 2], InterpolateMode::Cubic { align_corners: true });
     interpolate_antialias: |x [1, 1, 5, 2]| x.interpolate([2, 3], InterpolateMode::CubicAntialias);
-    stft: |x [2, 7], window [4]| x.stft(tensor_core::StftOptions::new(4).with_hop_length(3).with_window(window));
+    stft: |x [2, 7], window [4]| x.stft(StftOptions::new(4).with_hop_length(3).with_window(window))?.view_as_real();
     softmax: |x [2, 3]| joined([x.softmax(0)?, x.softmax(1)?]);
     log_softmax: |x [2, 3]| x.log_softmax(1);
     causal_softmax: |x [2, 3]| x.causal_softmax();
@@ -216,4 +217,62 @@ rows! {
     masked_grouped_attention: |q [2, 2, 2], k [1, 2, 2], v [1, 2, 1], mask [2, 2]| {
         q.scaled_dot_product_attention(k, v, AttentionOptions::new().with_mask(mask).with_grouped_queries(true))
     };
+}
+
+unary_rows!(wide => asinh lgamma digamma sinc selu softsign);
+unary_rows!(Ok::<_, tensor_core::Error> => erfinv);
+binary_rows!(logaddexp hypot copysign fmax fmin kron);
+
+fn complex_parts(results: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
+    joined(results.into_iter().map(|z| z.view_as_real()).collect::<Result<Vec<_>>>()?)
+}
+
+rows! {
+    acosh: |x [5]| x.add(2.0)?.acosh();
+    logit: |x [5]| x.affine(0.5, 0.5)?.logit(Some(0.2));
+    celu: |x [5]| x.celu(0.7);
+    xlogy: |a [3], b [3]| a.xlogy(positive(b)?);
+    complex_arithmetic: |a [2, 2], b [2]| {
+        let (a, b) = (a.view_as_complex()?, b.view_as_complex()?);
+        complex_parts([a.mul(&b)?, a.div(&b)?, a.pow(&b)?, a.rsub(b.real()?)?.conj()?])
+    };
+    complex_functions: |z [3, 2]| {
+        let z = z.view_as_complex()?;
+        complex_parts([z.exp()?, z.log()?, z.sqrt()?, z.sin()?, Tensor::polar(&z.abs()?, &z.angle()?.mul(2)?)?])
+    };
+    complex_matmul: |a [2, 2, 2], b [2, 2]| a.view_as_complex()?.matmul(&b.view_as_complex()?)?.view_as_real();
+    complex_writes: |x [3, 2], value [2]| {
+        let (x, value) = (x.view_as_complex()?, value.view_as_complex()?);
+        let written = changed(&x, |z| z.slice_mut(s![1..])?.mul_(&value))?;
+        changed(&written, |z| z.index_accumulate_(idx![indices([0, 0, -1], &x)?], &value))?.flip(0)?.view_as_real()
+    };
+    fft: |z [2, 3, 2]| complex_parts([z.view_as_complex()?.fft(..)?, z.view_as_complex()?.ifft(0)?]);
+    real_fft: |x [3, 4]| joined([x.rfft(..)?.view_as_real()?, x.rfft(0)?.square()?.irfft(0)?]);
+    istft: |z [3, 3, 2], window [4]| z.view_as_complex()?.istft(StftOptions::new(4).with_window(&positive(window)?), None);
+    index: |x [2, 3]| x.index(idx![indices([1, 1, -2], x)?, None, indices([0, 0, 2], x)?]);
+    index_put: |x [2, 3], value [2]| changed(x, |y| y.index_put_(idx![.., indices([2, 0], x)?], value));
+    masked_scatter: |x [4], source [4]| x.masked_scatter(&x.gt(0.0)?, source);
+    scatter_reduce: |x [3], source [4]| {
+        let kinds = [ScatterReduce::Prod, ScatterReduce::Mean, ScatterReduce::Max];
+        let reduced = kinds.map(|kind| x.scatter_reduce(0, &indices([2, 0, 2, 2], x)?, source, kind, kind != ScatterReduce::Mean));
+        joined(reduced.into_iter().collect::<Result<Vec<_>>>()?)
+    };
+    running_extremes: |x [5]| joined([x.cummax(0)?.0, x.logcumsumexp(0)?, x.kthvalue(2, 0)?.0, x.diff(2, 0)?, x.nanmean(0)?]);
+    similarities: |a [2, 3], b [2, 3]| joined([a.cdist(b, 2.0)?, a.cdist(b, 3.0)?, a.cosine_similarity(b, 1, 1e-8)?]);
+    cov: |x [2, 3], weights [3]| x.cov(1, None, Some(&positive(weights)?));
+    cross: |a [2, 3], b [2, 3]| joined([a.cross(b, 1)?, a.tensordot(b, 0, 0)?]);
+    triangular: |a [3, 3], b [3, 1]| joined([invertible(a)?.solve_triangular(b, Triangle::UnitUpper)?, b.cholesky_solve(&invertible(a)?)?]);
+    pinv: |a [3, 2], b [3]| joined([a.t()?.pinv(None, None)?, a.lstsq(b)?]);
+    matrix_functions: |a [3, 3]| joined([a.mul(2)?.matrix_exp()?, invertible(a)?.matrix_power(-3)?, a.matrix_norm(MatrixNorm::Nuclear, [0, 1])?]);
+    grid_sample: |x [1, 1, 2, 3], maps [1, 2, 3]| {
+        let (grid, options) = (maps.affine_grid([1, 1, 2, 2], false)?, GridOptions::new());
+        joined([x.grid_sample(&grid, options)?, x.grid_sample(&grid, options.with_mode(GridMode::Bicubic))?])
+    };
+    patches: |x [1, 2, 3]| x.unfold2d(PatchOptions::new(2).with_padding(1))?.square()?.fold2d([4, 5], 2);
+    instance_norm: |x [2, 1, 3], weight [1]| x.instance_norm(None, Some(weight), None, 0.1, 1e-5);
+    embedding_bag: |table [3, 2], weights [3]| {
+        let options = BagOptions::new(BagMode::Sum).with_offsets(&indices([0, 2], table)?).with_weights(weights);
+        table.embedding_bag(&indices([2, 0, 2], table)?, options)
+    };
+    gumbel_softmax: |x [4]| x.gumbel_softmax(0.7, false, 0, &mut Rng::new(1));
 }

@@ -125,3 +125,12 @@ fn adaptive_pooling_to_a_size_of_0_is_empty() -> Result<()> {
     assert_eq!(elements(&pooled.sum(..)?.backward()?[&x]), [0.0; 120]);
     Ok(())
 }
+
+#[test]
+fn the_slope_of_digamma_is_trigamma_to_the_last_digits() -> Result<()> {
+    use std::f64::consts::PI;
+    let x = Tensor::new([1.0, 0.5, -0.5], &tensor_cpu::device())?.requires_grad()?;
+    let exact = [PI * PI / 6.0, PI * PI / 2.0, PI * PI / 2.0 + 4.0];
+    crate::expect::assert_within(&x.digamma()?.sum(..)?.backward()?[&x], &exact, 1e-13);
+    Ok(())
+}

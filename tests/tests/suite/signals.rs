@@ -1,6 +1,6 @@
 //! Spectra, mel filters and antialiased resizing, on inputs that can be worked out by hand.
 
-use tensor_core::{DType, ErrorKind, InterpolateMode, MelOptions, Result, StftOptions, Tensor, autocast};
+use tensor_core::{DType, InterpolateMode, MelOptions, Result, StftOptions, Tensor, autocast};
 
 use crate::device;
 use crate::expect::{assert_within, counting, elements};
@@ -10,16 +10,28 @@ fn a_tone_lands_in_its_bin_with_its_phase_even_under_autocast() -> Result<()> {
     // Three turns of a sine in each frame of 16: minus half the frame's length, in the imaginary part of bin 3.
     let tone = counting([2, 1, 32], &device())?.mul(std::f64::consts::TAU * 3.0 / 16.0)?.sin()?;
     let spectra = autocast(DType::F16, || tone.stft(StftOptions::new(16).with_hop_length(16).with_center(false)))?;
-    assert_eq!((spectra.dims(), spectra.dtype()), (&[2, 1, 9, 2, 2][..], DType::F32));
+    assert_eq!((spectra.dims(), spectra.dtype()), (&[2, 1, 9, 2][..], DType::C64));
     let want: Vec<f64> = (0..72).map(|index| if index % 36 / 4 == 3 && index % 2 == 1 { -8.0 } else { 0.0 }).collect();
-    assert_within(&spectra, &want, 1e-4);
+    assert_within(&spectra.view_as_real()?, &want, 1e-4);
     Ok(())
 }
 
 #[test]
-fn a_frame_over_the_limit_is_refused() -> Result<()> {
-    let error = counting(20_000, &device())?.stft(StftOptions::new(16_384)).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+fn long_frames_give_their_signal_back() -> Result<()> {
+    let signal = counting(20_000, &device())?.sin()?;
+    let options =
+        StftOptions::new(16_384).with_window(&Tensor::hann_window(16_384, true, DType::F32, signal.device())?);
+    assert_within(&signal.stft(options.clone())?.istft(options, Some(20_000))?, &elements(&signal), 1e-4);
+    Ok(())
+}
+
+#[test]
+fn pictures_of_bytes_are_resized_with_rounding_and_never_wrap() -> Result<()> {
+    let edge = Tensor::new([[[0u8, 0, 255, 255]]], &device())?;
+    assert_eq!(edge.interpolate(2, InterpolateMode::LinearAntialias)?.to_vec::<u8>()?, [36, 219]);
+    assert_eq!(edge.interpolate(1, InterpolateMode::Area)?.to_vec::<u8>()?, [128]);
+    let cubic = edge.interpolate(8, InterpolateMode::CubicAntialias)?.to_vec::<u8>()?;
+    assert!(cubic.is_sorted() && (cubic[2], cubic[5]) == (0, 255), "{cubic:?}");
     Ok(())
 }
 

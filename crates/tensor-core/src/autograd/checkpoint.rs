@@ -92,7 +92,7 @@ impl Graph {
         let is_boundary = |node: &Node| node.sequence < start.0 || node.is_leaf();
         let found = output.node().map(|root| ancestors(root, is_boundary)).unwrap_or_default();
         Graph {
-            tolerance: found.iter().map(|node| rounding_tolerance(node.dtype)).fold(0.0, f64::max),
+            tolerance: found.iter().map(|node| rounding_tolerance(node.dtype.real())).fold(0.0, f64::max),
             boundary: found.into_iter().filter(|node| is_boundary(node)).cloned().collect(),
         }
     }
@@ -112,9 +112,10 @@ fn sample(output: &Tensor) -> Result<Tensor> {
     }
     // A pending result would keep the activations alive.
     output.evaluate()?;
+    let output = if output.dtype().is_complex() { output.detach().view_as_real()? } else { output.detach() };
     let numel = output.numel();
     let step = (numel.div_ceil(SAMPLE_LENGTH)..).find(|&step| greatest_common_divisor(step, numel) == 1).unwrap_or(1);
-    output.detach().reshaped(&[numel])?.copied_region(&Region::range(0, 0, numel.div_ceil(step), step))
+    output.reshaped(&[numel])?.copied_region(&Region::range(0, 0, numel.div_ceil(step), step))
 }
 
 fn on_host(sample: &Tensor) -> Result<Vec<f64>> {

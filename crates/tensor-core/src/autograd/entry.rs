@@ -46,6 +46,9 @@ impl Entry {
             }
             Contribution::Part(grad, add_into) => match &mut self.gradient {
                 Some(sum) => add_into(sum, grad),
+                none if dtype.is_complex() => {
+                    add_into(none.insert(Tensor::zeros(layout.dims(), *dtype, device)?), grad)
+                }
                 // In the tensor's own order in memory, so that the gradient of a permutation before it needs no copy.
                 none => add_into(none.insert(Fresh::ordered_like(layout, *dtype, device)?.filled(0)?), grad),
             },

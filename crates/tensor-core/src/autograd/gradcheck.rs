@@ -71,6 +71,7 @@ impl GradCheck {
     }
 
     fn check(self, function: Function<'_>, inputs: &[Tensor]) -> Result<()> {
+        inputs.iter().try_for_each(|input| input.dtype().check_real())?;
         let floats: Vec<_> = inputs.iter().map(Tensor::dtype).filter(|dtype| dtype.is_float()).collect();
         ensure!(!floats.is_empty(), DType, "there is no float input to check");
         ensure!(floats.iter().all(|&dtype| dtype == DType::F64), DType, "finite differences need f64 inputs");

@@ -45,7 +45,7 @@ impl Tensor {
             return Ok(self.clone());
         }
         op("requires_grad", self, || {
-            ensure!(self.dtype().is_float(), DType, "only floats have gradients");
+            ensure!(self.dtype().has_gradients(), DType, "only floats and complex numbers have gradients");
             self.evaluate()?;
             Ok(self.leaf_with_id(TensorId::next()))
         })

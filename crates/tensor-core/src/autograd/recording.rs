@@ -15,7 +15,7 @@ fn record_rule(
     retention: Retention,
     rule: impl FnOnce() -> Rule,
 ) -> Tensor {
-    if !output.dtype().is_float() || !is_recording(inputs.iter().flatten().copied()) {
+    if !output.dtype().has_gradients() || !is_recording(inputs.iter().flatten().copied()) {
         return output;
     }
     let node = Node::new(&output, inputs, Some((rule(), retention)));

@@ -37,6 +37,42 @@ pub struct Window {
     pub padding: [[usize; 2]; 3],
 }
 
+/// Weighted sums of rows: `output[o, p, i]` is the sum over `k` of `weights[o, p, k] * input[o, rows[o, p, k], i]`. All
+/// are contiguous.
+#[derive(Clone, Copy)]
+pub struct Blend<'a> {
+    /// `[outer, size, inner]`.
+    pub input: View<'a>,
+    /// `i64` `[outer or 1, count, taps]`, each under `size`. A tap of -1 is left out.
+    pub rows: View<'a>,
+    pub weights: View<'a>,
+}
+
+/// A discrete Fourier transform of `length` samples, times `scale`.
+#[derive(Clone, Copy, Debug)]
+pub struct Fourier {
+    pub kind: FourierKind,
+    pub length: usize,
+    pub scale: f64,
+}
+
+/// The real kinds have the first `length / 2 + 1` bins, and multiply those whose conjugates are left out by `interior`.
+/// So each kind is the adjoint of its neighbour.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FourierKind {
+    /// Sums with `exp(-2 pi i j k / length)`.
+    Forward,
+    /// Sums with the conjugates of those.
+    Inverse,
+    FromReal {
+        interior: f64,
+    },
+    /// The real part of the inverse sums over the bins that there are.
+    ToReal {
+        interior: f64,
+    },
+}
+
 /// Relates an input `[n, c_in, d, h, w]`, a weight `[c_out, c_in / groups, window.size..]` and an output
 /// `[n, c_out, d', h', w']`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -274,6 +310,59 @@ pub trait FusedKernels {
         count_padding: bool,
         grad: View<'_>,
         result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Transforms along dimension 1 of a contiguous `f32` or `f64` input. Complex numbers are a last dimension of size
+    /// 2: `[outer, length, inner, 2]`, or for the real kinds `[rows, length]` and `[rows, length / 2 + 1, 2]`.
+    fn fft(&self, fourier: Fourier, input: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// `output` is `[outer, count, inner]`.
+    fn blend(&self, blend: Blend<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// The gradients of the input and, where each of `outer` has its own, of the weights.
+    fn blend_backward(
+        &self,
+        blend: Blend<'_>,
+        grad: View<'_>,
+        input: ViewMut<'_>,
+        weights: Option<ViewMut<'_>>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// For contiguous `values` `[rows, count]`, their `i64` places in ascending `sequences` `[rows, length]` of the
+    /// same dtype: before equal entries, or with `right` after them. NaN is the greatest.
+    fn search_sorted(
+        &self,
+        sequences: View<'_>,
+        values: View<'_>,
+        right: bool,
+        places: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Fills `paths` `[frames + 1, states]` after its first row. A state's next value is its emission plus the
+    /// `logsumexp` of its own value, the one before, and the one before that plus its `skip_cost`. Where the emission
+    /// is minus infinity, so is the result, and the first two states are such. All are contiguous.
+    fn alignment_paths(&self, emissions: View<'_>, skip_cost: View<'_>, paths: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// As [`Indexing::scatter`](super::Indexing::scatter), but keeps the greatest or the least value, or NaN.
+    fn scatter_extreme(
+        &self,
+        target: ViewMut<'_>,
+        dim: usize,
+        index: View<'_>,
+        source: View<'_>,
+        greatest: bool,
     ) -> Result<Outcome> {
         Ok(Outcome::Declined)
     }

@@ -32,8 +32,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use factorize::{Factorization, Factorize, Factorizer};
 pub use fused::{
-    Attention, AttentionDropout, AttentionGradients, Band, Convolution, FusedKernels, NormGradients, NormStatistics,
-    Outcome, Rotation, RowNorm, Window,
+    Attention, AttentionDropout, AttentionGradients, Band, Blend, Convolution, Fourier, FourierKind, FusedKernels,
+    NormGradients, NormStatistics, Outcome, Rotation, RowNorm, Window,
 };
 pub use memory::{Buffer, HostMemory, Memory, Usage};
 pub use philox::{Distribution, Draw, philox};

@@ -1,6 +1,7 @@
 //! Elementwise ops written as arithmetic on [`Expr`], which becomes a backend's program and its derivatives.
 
 mod functions;
+mod special;
 mod tangent;
 
 use std::cell::RefCell;
@@ -162,6 +163,11 @@ impl<'f> Expr<'f> {
     /// Whether the formula computes in floats.
     pub fn is_float(self) -> bool {
         self.formula.class.is_float()
+    }
+
+    /// Whether series need the terms for `f64`.
+    pub(crate) fn is_double(self) -> bool {
+        self.formula.class == Class::F64
     }
 
     #[inline]

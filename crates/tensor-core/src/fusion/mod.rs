@@ -121,6 +121,7 @@ impl Value {
 
 /// Also decodes those that are quantized.
 fn broadcast(inputs: &[&Value], dims: &[usize]) -> Result<SmallVec<[Value; 2]>> {
+    inputs.iter().try_for_each(|input| input.dtype.check_real())?;
     let spread = |input: Value| Ok(Value { layout: input.layout.broadcast_to(dims)?, ..input });
     inputs.iter().map(|input| spread(input.decoded()?)).collect()
 }
@@ -138,7 +139,7 @@ pub(crate) fn map(program: Program, inputs: &[&Value], dims: &Shape, dtype: DTyp
         && !inputs.iter().any(|input| input.is_encoded())
     {
         check_sizes(dims)?;
-        check_supported(dtype, device)?;
+        check_supported(dtype, device).and(dtype.check_real())?;
         let inputs = broadcast(inputs, dims)?;
         for input in inputs.iter().filter(|input| input.inlinable(program.class).is_none()) {
             // Now rather than later, so that evaluation never recurses beyond one region.
@@ -197,6 +198,7 @@ pub(crate) fn map_into(
 
 /// Reduces `input`, computing it in `class` on the way if it is pending.
 pub(crate) fn reduce(op: ReduceOp, input: &Value, class: Class, dims: u64, output: ViewMut<'_>) -> Result<()> {
+    input.dtype.check_real()?;
     if input.is_encoded() {
         return reduce(op, &input.decoded()?, class, dims, output);
     }

@@ -69,7 +69,7 @@ impl Tensor {
                 owned.extend_from_slice(bytes);
                 return Ok(Cow::Owned(owned));
             }
-            let (buffer, range) = (self.input()?.buffer, byte_range(self.layout(), self.dtype()));
+            let (buffer, range) = (self.value().storage.buffer()?, byte_range(self.layout(), self.dtype()));
             self.device().tally().downloads.fetch_add(1, Relaxed);
             if let Some(bytes) = buffer.host_bytes() {
                 return Ok(Cow::Borrowed(&bytes[range]));
@@ -189,6 +189,7 @@ impl Tensor {
     }
 
     fn check_element(&self, asked: DType) -> Result<()> {
+        self.dtype().check_real()?;
         ensure!(self.dtype() == asked, DType, "the elements are {}, not {asked}; `cast` converts them", self.dtype());
         Ok(())
     }

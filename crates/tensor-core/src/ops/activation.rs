@@ -44,7 +44,15 @@ fn gelu_tanh(x: Expr<'_>) -> Expr<'_> {
     (gate * x).with_slope(x, ((x.square() * (3.0 * CUBIC) + LINEAR) * x * (1.0 - gate) + 1.0) * gate)
 }
 
+/// The constants that keep a mean of 0 and a variance of 1.
+const SELU_ALPHA: f64 = 1.673_263_242_354_377_3;
+const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+
 unary_functions! {
+    /// The self-normalising [`elu`](Tensor::elu).
+    selu: Float, |x| x.le(0.0).select(x.expm1() * SELU_ALPHA, x) * SELU_SCALE, "[-1.0, 1.0]" => "[-1.1113, 1.0507]";
+    /// `x / (1 + |x|)`.
+    softsign: Float, |x| x / (x.abs() + 1.0), "[3.0]" => "[0.75]";
     /// `max(x, 0)`
     relu, relu_: Number, |x| relu(x), "[-1.0, 2.0]" => "[0.0, 2.0]";
     /// `min(max(x, 0), 6)`
@@ -67,6 +75,18 @@ unary_functions! {
 }
 
 impl Tensor {
+    /// `x` above 0, and else `alpha * (exp(x / alpha) - 1)`.
+    #[doc = example!(
+        "assert_eq!(Tensor::new([f64::NEG_INFINITY, 1.0], &cpu)?.celu(2.0)?.to_vec::<f64>()?, [-2.0, 1.0]);",
+    )]
+    #[track_caller]
+    pub fn celu(&self, alpha: f64) -> Result<Tensor> {
+        op("celu", self, || {
+            ensure!(alpha != 0.0, InvalidArgument, "alpha must not be 0");
+            self.unary("celu", Domain::Float, &|x| x.le(0.0).select((x / alpha).expm1() * alpha, x))
+        })
+    }
+
     /// `x` where it is positive, else `x * negative_slope`.
     #[doc = example!("assert_eq!(Tensor::new([-2.0, 2.0], &cpu)?.leaky_relu(0.5)?.to_vec::<f64>()?, [-1.0, 2.0]);")]
     #[track_caller]

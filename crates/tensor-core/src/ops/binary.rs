@@ -17,7 +17,10 @@ fn binary(
     domain: Domain,
     function: for<'f> fn(Expr<'f>, Expr<'f>) -> Expr<'f>,
 ) -> Result<Tensor> {
-    op(name, &args[..], || pointwise(args, domain.signature(result_type(&args)?)?, |[a, b]| function(a, b)))
+    op(name, &args[..], || match result_type(&args)? {
+        dtype if dtype.is_complex() => super::complex::arithmetic(name, args, dtype),
+        dtype => pointwise(args, domain.signature(dtype)?, |[a, b]| function(a, b)),
+    })
 }
 
 /// Whether there is nothing to promote, broadcast, defer or record.
@@ -70,6 +73,18 @@ macro_rules! binary_functions {
 
 impl Tensor {
     binary_functions! {
+        /// `log(exp(self) + exp(other))`, without overflow.
+        logaddexp: Real, |a, b| a.logaddexp(b), "[1000.0]", "0.0" => "[1000.0]";
+        /// `self * log(other)`, which is 0 where `self` is, unless `other` is NaN.
+        xlogy: Real, |a, b| a.xlogy(b), "[0.0]", "0.0" => "[0.0]";
+        /// `sqrt(self^2 + other^2)`, without overflow.
+        hypot: Real, |a, b| a.hypot(b), "[3.0]", "4.0" => "[5.0]";
+        /// The size of `self` with the sign of `other`, in which -0 is negative.
+        copysign: Real, |a, b| b.is_negative().select(-a.abs(), a.abs()), "[3.0]", "-0.0" => "[-3.0]";
+        /// The greater, where a number beats NaN.
+        fmax: Any, |a, b| b.is_nan().select(a, a.is_nan().select(b, a.max(b))), "[f64::NAN, 5.0]", "3.0" => "[3.0, 5.0]";
+        /// The lesser, likewise.
+        fmin: Any, |a, b| b.is_nan().select(a, a.is_nan().select(b, a.min(b))), "[f64::NAN, 1.0]", "3.0" => "[3.0, 1.0]";
         /// `self + other`. Integers wrap.
         add(Add): Any, |a, b| a + b, "[1, 2]", "10" => "[11, 12]";
         /// `self - other`
@@ -133,15 +148,20 @@ impl Tensor {
         let args = [self.into(), end.to_arg(), weight.to_arg()];
         op("lerp", &args[..], || {
             pointwise(args, Domain::Float.signature(result_type(&args)?)?, |[start, end, weight]| {
-                let span = end - start;
-                weight.abs().lt(0.5).select(span * weight + start, end - span * (1.0 - weight))
+                lerp(start, end, weight)
             })
         })
     }
 }
 
+/// Each half counts from its own end, so that both ends are exact.
+pub(super) fn lerp<'f>(start: Expr<'f>, end: Expr<'f>, weight: Expr<'f>) -> Expr<'f> {
+    let span = end - start;
+    weight.abs().lt(0.5).select(span * weight + start, end - span * (1.0 - weight))
+}
+
 pub(super) fn check_exponent(args: [Arg<'_>; 2]) -> Result<()> {
     let negative = matches!(args[1], Arg::Scalar(exponent) if exponent.to_f64() < 0.0);
-    ensure!(!negative || result_type(&args)?.is_float(), InvalidArgument, "integers have no negative powers");
+    ensure!(!negative || result_type(&args)?.has_gradients(), InvalidArgument, "integers have no negative powers");
     Ok(())
 }

@@ -12,6 +12,9 @@ use crate::{DType, Operand, Tensor};
 fn compare(name: &'static str, args: [Arg<'_>; 2], test: for<'f> fn(Expr<'f>, Expr<'f>) -> Expr<'f>) -> Result<Tensor> {
     op(name, &args[..], || {
         let common = result_type(&args)?;
+        if common.is_complex() {
+            return super::complex::arithmetic(name, args, common);
+        }
         let mut signature = Signature::new(common, DType::Bool);
         // A negative number would wrap among u64s, and a huge one among i64s.
         if matches!(args[1], Arg::Scalar(scalar) if !scalar.fits(signature.class.dtype())) {
@@ -100,6 +103,13 @@ impl Tensor {
                 "the tolerances {rtol} and {atol} must not be negative"
             );
             let common = result_type(&args)?;
+            if common.is_complex() {
+                let (other, self_is_nan) = (super::complex::operand(args[1], common, self.device())?, self.isnan()?);
+                let distance = self.sub(&other)?.abs()?;
+                let is_near = distance.isfinite()?.logical_and(distance.le(other.abs()?.affine(rtol, atol)?)?)?;
+                let are_nan = self_is_nan.logical_and(other.isnan()?)?.logical_and(equal_nan)?;
+                return is_near.logical_or(self.eq(&other)?)?.logical_or(are_nan);
+            }
             let class = if common.is_float() { Class::of(common) } else { self.device().finest_class() };
             pointwise(args, Signature { class, result: DType::Bool }, |[a, b]| {
                 let distance = (a - b).abs();

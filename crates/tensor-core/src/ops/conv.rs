@@ -5,6 +5,7 @@ mod bilinear;
 use bilinear::Geometry;
 
 use super::window::{PerAxis, checked_size, extent, from_volumes, resized, to_volumes};
+use crate::PadMode;
 use crate::autocast::lowered;
 use crate::backend::{Convolution, Window};
 use crate::call::op;
@@ -26,6 +27,7 @@ pub struct ConvOptions {
     dilation: PerAxis,
     output_padding: PerAxis,
     groups: usize,
+    padding_mode: Option<PadMode>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +46,14 @@ impl ConvOptions {
     /// Stride and dilation 1, no padding, and one group.
     pub fn new() -> ConvOptions {
         let (zero, one) = (PerAxis::new(0), PerAxis::new(1));
-        ConvOptions { stride: one, padding: Padding::Given(zero), dilation: one, output_padding: zero, groups: 1 }
+        ConvOptions {
+            stride: one,
+            padding: Padding::Given(zero),
+            dilation: one,
+            output_padding: zero,
+            groups: 1,
+            padding_mode: None,
+        }
     }
 
     /// The distance from one window to the next.
@@ -76,6 +85,11 @@ impl ConvOptions {
     /// Splits the input and the output channels into this many groups, which do not see each other.
     pub fn with_groups(self, groups: usize) -> ConvOptions {
         ConvOptions { groups, ..self }
+    }
+
+    /// What a convolution pads with, in place of zeros. It is not for transposed ones.
+    pub fn with_padding_mode(self, mode: impl Into<PadMode>) -> ConvOptions {
+        ConvOptions { padding_mode: Some(mode.into()), ..self }
     }
 
     fn convolution(&self, rank: usize, weight: &Tensor) -> Result<Convolution> {
@@ -112,6 +126,7 @@ fn prepared(
 ) -> Result<(Tensor, Tensor, Option<Tensor>)> {
     ensure!(weight.rank() == rank + 2, Shape, "expected a weight of {} dimensions", rank + 2);
     ensure!(input.dtype() != DType::Bool, DType, "expected numbers, not bools");
+    input.dtype().check_real()?;
     let (input, weight, bias) = (lowered(input)?, lowered(weight)?, bias.map(lowered).transpose()?);
     [&weight].into_iter().chain(&bias).try_for_each(|operand| input.check_same_kind(operand))?;
     Ok((to_volumes(&input, rank)?, to_volumes(&weight, rank)?, bias))
@@ -136,7 +151,15 @@ fn convolve(
     rank: usize,
 ) -> Result<Tensor> {
     let (volumes, weight, bias) = prepared(input, weight, bias, rank)?;
-    let (convolution, channels) = (options.convolution(rank, &weight)?, weight.dims()[0]);
+    let (mut convolution, channels) = (options.convolution(rank, &weight)?, weight.dims()[0]);
+    let volumes = match options.padding_mode {
+        Some(mode) => {
+            let mut amounts = std::mem::take(&mut convolution.window.padding);
+            amounts.reverse();
+            volumes.pad(amounts[..rank].as_flattened(), mode)?
+        }
+        None => volumes,
+    };
     let output_padding = options.output_padding.resolve(rank, "output padding", 0)?;
     ensure!(output_padding == [0; 3], InvalidArgument, "output padding is only for transposed convolutions");
     check_channels(&volumes, weight.dims()[1].saturating_mul(options.groups), bias.as_ref(), channels)?;
@@ -152,6 +175,7 @@ fn convolve_transposed(
     options: ConvOptions,
     rank: usize,
 ) -> Result<Tensor> {
+    ensure!(options.padding_mode.is_none(), InvalidArgument, "a padding mode is not for transposed convolutions");
     if let Padding::Same = options.padding {
         bail!(InvalidArgument, "same padding is not for transposed convolutions");
     }

@@ -26,6 +26,9 @@ impl Tensor {
             return Ok(self.unchanged());
         }
         op("cast", self, || {
+            if dtype.is_complex() || self.dtype().is_complex() {
+                return super::complex::cast(self, dtype);
+            }
             if dtype.is_float() && self.value().is_encoded() {
                 check_supported(dtype, self.device())?;
                 return Ok(self.stored_as(Value { dtype, ..self.value().clone() }));

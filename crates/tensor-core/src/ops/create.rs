@@ -28,6 +28,9 @@ pub fn from_host_memory(
     device: &Device,
 ) -> Result<Tensor> {
     let (shape, bytes) = (resolve_shape(&shape)?, memory.bytes());
+    if dtype.is_complex() {
+        return from_host_memory(memory, [&shape[..], &[2]].concat(), dtype.real(), device)?.view_as_complex();
+    }
     let count = bytes.len() / dtype.size();
     ensure!(bytes.len() == shape.numel() * dtype.size(), Shape, "{count} elements do not make shape {shape}");
     check_supported(dtype, device)?;
@@ -46,7 +49,9 @@ pub fn from_reader(
     device: &Device,
     read: impl FnOnce(&mut [u8]) -> Result<()>,
 ) -> Result<Tensor> {
-    let mut tensor = Fresh::new(&resolve_shape(&shape)?, dtype, device)?;
+    let mut dims = resolve_shape(&shape)?.0;
+    dims.extend(dtype.is_complex().then_some(2));
+    let mut tensor = Fresh::new(&dims, dtype.real(), device)?;
     let fill = |bytes: &mut [u8]| {
         read(bytes)?;
         if dtype == DType::Bool {
@@ -66,7 +71,7 @@ pub fn from_reader(
         }
     }
     device.tally().uploads.fetch_add(1, Relaxed);
-    Ok(tensor.finish())
+    Ok(if dtype.is_complex() { tensor.into_value().paired().into() } else { tensor.finish() })
 }
 
 impl Device {
@@ -122,7 +127,11 @@ impl Tensor {
     pub fn from_bytes(bytes: &[u8], shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
         op("from_bytes", (), || {
             let (shape, count) = (resolve_shape(&shape)?, bytes.len() as f64 / dtype.size() as f64);
-            ensure!(bytes.len() == shape.numel() * dtype.size(), Shape, "{count} elements do not make shape {shape}");
+            ensure!(
+                Some(bytes.len()) == shape.numel().checked_mul(dtype.size()),
+                Shape,
+                "{count} elements do not make shape {shape}"
+            );
             from_reader(shape, dtype, device, |target| {
                 target.copy_from_slice(bytes);
                 Ok(())
@@ -134,7 +143,11 @@ impl Tensor {
     #[doc = example!("assert_eq!(Tensor::full([2], 7, DType::U8, &cpu)?.to_vec::<u8>()?, [7, 7]);")]
     #[track_caller]
     pub fn full(shape: impl Ints, value: impl Into<Scalar>, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("full", (), || Fresh::new(&resolve_shape(&shape)?, dtype, device)?.filled(value.into().stored_as(dtype)?))
+        op("full", (), || {
+            Fresh::new(&resolve_shape(&shape)?, dtype.real(), device)?
+                .filled(value.into().stored_as(dtype)?)?
+                .cast(dtype)
+        })
     }
 
     /// A tensor of zeros.
@@ -155,7 +168,7 @@ impl Tensor {
     #[doc = example!("assert_eq!(Tensor::new([1, 2], &cpu)?.full_like(9)?.to_vec::<i32>()?, [9, 9]);")]
     #[track_caller]
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Tensor> {
-        op("full_like", self, || Fresh::like(self)?.filled(value.into().stored_as(self.dtype())?))
+        op("full_like", self, || Tensor::full(self.shape(), value, self.dtype(), self.device()))
     }
 
     /// Zeros with this tensor's shape, dtype and device.
@@ -223,7 +236,8 @@ impl Tensor {
         op("eye", (), || {
             check_sizes(&[rows, columns])?;
             let (row, column) = (Tensor::positions(rows, device)?.unsqueeze(1)?, Tensor::positions(columns, device)?);
-            pointwise([&row, &column], Signature::new(DType::I64, dtype), |[row, column]| row.eq(column))
+            pointwise([&row, &column], Signature::new(DType::I64, dtype.real()), |[row, column]| row.eq(column))?
+                .cast(dtype)
         })
     }
 

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::binary::check_exponent;
+use super::binary::{check_exponent, lerp};
 use super::unary::Domain;
 use crate::args::{Arg, resolve_shape, result_type};
 use crate::backend::{Buffer, Layout, ViewMut};
@@ -89,9 +89,18 @@ impl SliceMut<'_> {
         let signature = result_type(&[Arg::Tensor(self.tensor), other]).and_then(|dtype| domain.signature(dtype));
         let result = signature.and_then(|signature| {
             self.tensor.check_can_hold(signature.result)?;
+            if self.tensor.dtype().is_complex() {
+                return self.combine_complex(name, other);
+            }
             self.tensor.update_region(&self.region, other, signature.class, &function)
         });
         call.finish(result, &(&*self.tensor, other))
+    }
+
+    fn combine_complex(&mut self, name: &str, other: Arg<'_>) -> Result<()> {
+        let (old, dtype) = (self.tensor.copied_region(&self.region)?, self.tensor.dtype());
+        let new = super::complex::arithmetic(name.trim_end_matches('_'), [Arg::Tensor(&old), other], dtype)?;
+        self.tensor.write_region(&self.region, &new)
     }
 }
 
@@ -186,6 +195,28 @@ impl Tensor {
         call.finish(result, self)
     }
 
+    /// [`lerp`](Tensor::lerp) in place.
+    #[doc = example!(
+        "let mut x = Tensor::new([0.0], &cpu)?;",
+        "x.lerp_(8.0, 0.25)?;",
+        "assert_eq!(x.item::<f64>()?, 2.0);",
+    )]
+    #[track_caller]
+    pub fn lerp_(&mut self, end: impl Operand, weight: impl Operand) -> Result<()> {
+        let (call, args) = (Call::enter("lerp_"), [end.to_arg(), weight.to_arg()]);
+        let result = self.lerp_in_place(args);
+        call.finish(result, &(&*self, &args[..]))
+    }
+
+    fn lerp_in_place(&mut self, args @ [end, weight]: [Arg<'_>; 2]) -> Result<()> {
+        let signature = Domain::Float.signature(result_type(&[Arg::Tensor(self), end, weight])?)?;
+        self.check_can_hold(signature.result)?;
+        if crate::autograd::is_recording(args.iter().filter_map(|arg| arg.tensor()).chain([&*self])) {
+            return self.copy_from(&self.lerp(end, weight)?);
+        }
+        crate::pointwise::update([self], args, signature.class, |[start], [end, weight]| [lerp(start, end, weight)])
+    }
+
     fn resize_to(&mut self, dims: &[usize]) -> Result<()> {
         ensure!(!self.is_tracked(), Autograd, "a tracked tensor cannot change its shape; `detach` it");
         if self.value().is_encoded() {
@@ -229,6 +260,9 @@ impl Tensor {
                 self.write(region, Arg::Tensor(&value.reshaped(&value.dims()[1..])?))
             }
             Arg::Tensor(value) => self.write_region(region, value),
+            Arg::Scalar(value) if self.dtype().is_complex() => {
+                self.write_region(region, &Tensor::full((), value, self.dtype(), self.device())?)
+            }
             Arg::Scalar(_) => {
                 let (value, class) = (self.storable(value)?, crate::backend::Class::of(self.dtype()));
                 self.update_region(region, value, class, &|_, value| value)

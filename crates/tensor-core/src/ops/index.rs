@@ -28,6 +28,9 @@ impl Tensor {
         if self.value().is_encoded() {
             return self.dequantize()?.gathered(dim, index);
         }
+        if self.dtype().is_complex() {
+            return self.view_as_real()?.gathered(dim, &index.for_both_parts())?.view_as_complex();
+        }
         let mut output = Fresh::new(index.dims(), self.dtype(), self.device())?;
         if let Some(layout) = self.indexed_part(dim, index)? {
             let (source, index) = (self.value().view_as(&layout)?, index.input()?);

@@ -87,7 +87,7 @@ impl<'a> Write<'a> {
         }
         let index = if self.slices { target.spread_index(dim, index)? } else { index.at_least_1d()? };
         let mut source = match self.source {
-            Arg::Scalar(value) if !is_recording([&*target]) => {
+            Arg::Scalar(value) if !is_recording([&*target]) && !target.dtype().is_complex() => {
                 return target.scatter_constant(dim, &index, value, out_of_range);
             }
             Arg::Scalar(value) => Tensor::full((), value, target.dtype(), target.device())?.expanded(index.dims())?,
@@ -167,6 +167,10 @@ impl Tensor {
         combine: Combine,
         out_of_range: OutOfRange,
     ) -> Result<()> {
+        if self.dtype().is_complex() {
+            let (index, source) = (index.for_both_parts(), source.view_as_real()?);
+            return self.edit_parts(|parts| parts.scatter_in_place(dim, &index, &source, combine, out_of_range));
+        }
         let values = source.value().decoded()?;
         if !is_recording([&*self, source]) {
             return self.scatter_view(dim, index, values.view()?, combine, out_of_range);

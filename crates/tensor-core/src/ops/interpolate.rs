@@ -1,11 +1,13 @@
 //! Resampling to another size, one spatial dimension at a time.
 
+use super::blend::blend;
 use super::create::host_vec;
 use super::pool::{Statistic, adaptive_pool};
+use super::stft::float_table;
 use super::window::{PerAxis, extent, factors_along, from_volumes, resized, table, to_volumes};
 use crate::call::op;
 use crate::error::{Result, ensure};
-use crate::{Ints, Tensor};
+use crate::{DType, Ints, Tensor};
 
 /// How [`Tensor::interpolate`] finds output `i` when a dimension goes from size `old` to `new`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +41,8 @@ pub enum InterpolateMode {
 
 impl Tensor {
     /// Resamples `[n, c, ..]`, with one to three spatial dimensions, to `size`: one value for each, or one for all.
-    /// The nearest modes take any dtype, and the others floats.
+    /// The nearest modes take any dtype, and the others floats or `u8`, which is rounded after each dimension as in
+    /// Pillow.
     #[doc = example!(
         "let x = Tensor::new([[[0.0f32, 4.0]]], &cpu)?;",
         "let y = x.interpolate(4, InterpolateMode::Linear { align_corners: false })?;",
@@ -48,7 +51,35 @@ impl Tensor {
     #[doc(alias("upsample", "resample"))]
     #[track_caller]
     pub fn interpolate(&self, size: impl Ints, mode: InterpolateMode) -> Result<Tensor> {
-        op("interpolate", self, || resample(self, PerAxis::new(size), mode))
+        op("interpolate", self, || resample(self, PerAxis::new(size), None, mode))
+    }
+
+    /// The same to `floor(size * factor)`, with one factor for each spatial dimension or one for all. Unless corners
+    /// are aligned, positions scale by the factor itself, as with PyTorch's `scale_factor`.
+    #[doc = example!(
+        "assert_eq!(Tensor::ones([1, 1, 5, 4], DType::F32, &cpu)?.interpolate_by(&[1.5], InterpolateMode::Nearest)?.dims(), [1, 1, 7, 6]);",
+    )]
+    #[track_caller]
+    #[doc(alias = "scale_factor")]
+    pub fn interpolate_by(&self, factors: &[f64], mode: InterpolateMode) -> Result<Tensor> {
+        op("interpolate_by", self, || {
+            let (spatial, count) = (self.dims().get(2..).unwrap_or_default(), factors.len());
+            ensure!(
+                count == 1 || count == spatial.len(),
+                InvalidArgument,
+                "there are {count} factors for {} dimensions",
+                spatial.len()
+            );
+            ensure!(
+                factors.iter().all(|factor| factor.is_finite() && *factor > 0.0),
+                InvalidArgument,
+                "the factors {factors:?} must be positive"
+            );
+            let factors: Vec<f64> = factors.iter().copied().cycle().take(spatial.len()).collect();
+            let sizes: Vec<_> =
+                spatial.iter().zip(&factors).map(|(&size, factor)| (size as f64 * factor) as usize).collect();
+            resample(self, PerAxis::new(sizes), Some(&factors), mode)
+        })
     }
 
     /// [`interpolate`](Tensor::interpolate) of `[n, c, h, w]` with [`InterpolateMode::Nearest`].
@@ -60,49 +91,97 @@ impl Tensor {
     pub fn upsample_nearest2d(&self, size: impl Ints) -> Result<Tensor> {
         op("upsample_nearest2d", self, || {
             ensure!(self.rank() == 4, Shape, "expected 4 dimensions");
-            resample(self, PerAxis::new(size), InterpolateMode::Nearest)
+            resample(self, PerAxis::new(size), None, InterpolateMode::Nearest)
         })
     }
 }
 
-fn resample(input: &Tensor, size: PerAxis, mode: InterpolateMode) -> Result<Tensor> {
+fn resample(input: &Tensor, size: PerAxis, factors: Option<&[f64]>, mode: InterpolateMode) -> Result<Tensor> {
     ensure!((3..=5).contains(&input.rank()), Shape, "expected a batch, channels, and 1 to 3 spatial dimensions");
     ensure!(!input.dims()[1..].contains(&0), Shape, "only the batch dimension may be empty");
     let rank = input.rank() - 2;
     let (volumes, sizes) = (to_volumes(input, rank)?, size.resolve(rank, "output size", 1)?);
     let dims = resized(&volumes, volumes.dims()[1], sizes)?;
+    if mode == InterpolateMode::Area {
+        let means = adaptive_pool(&as_floats(input)?, size, rank, Statistic::Mean)?;
+        return as_given(&means, input.dtype());
+    }
+    if input.numel() == 0 {
+        return from_volumes(&volumes.reshaped(&dims)?, input, rank);
+    }
+    // The innermost is first, as it is the dearest to gather along, and an input that grows is still small then.
+    let change = |dim: usize| {
+        let (old, new) = (volumes.dims()[dim], dims[dim]);
+        let factor = factors.map(|factors| factors[dim + rank - 5]).filter(|factor| old as f64 * factor != new as f64);
+        Change { dim, old, new, step: factor.map(f64::recip) }
+    };
+    let mut changes: Vec<_> = (5 - rank..5).rev().map(change).collect();
+    changes.retain(|change| {
+        change.old != change.new || (change.step.is_some() && matches!(mode, InterpolateMode::Cubic { .. }))
+    });
+    // One that shrinks goes the other way. Bytes keep Pillow's order, since they are rounded in between.
+    if input.dtype() != DType::U8
+        && volumes.numel() > dims.iter().product()
+        && matches!(mode, InterpolateMode::LinearAntialias | InterpolateMode::CubicAntialias)
+    {
+        changes.reverse();
+    }
+    let each = |filter: &dyn Fn(&Tensor, Change) -> Result<Tensor>| {
+        let round = |result: Tensor| {
+            if input.dtype() == DType::U8 { as_floats(&as_given(&result, DType::U8)?) } else { Ok(result) }
+        };
+        changes
+            .iter()
+            .try_fold(as_floats(&volumes)?.widened()?, |result, &change| round(filter(&result, change)?))?
+            .cast(input.dtype())
+    };
     let output = match mode {
-        InterpolateMode::Nearest => nearest(&volumes, dims, false)?,
-        InterpolateMode::NearestExact => nearest(&volumes, dims, true)?,
-        InterpolateMode::Linear { align_corners } => filtered(&volumes, dims, Filter::Linear, align_corners)?,
-        InterpolateMode::Cubic { align_corners } => filtered(&volumes, dims, Filter::Cubic, align_corners)?,
-        InterpolateMode::LinearAntialias => antialiased(&volumes, dims, Filter::Linear)?,
-        InterpolateMode::CubicAntialias => antialiased(&volumes, dims, Filter::Cubic)?,
-        InterpolateMode::Area => return adaptive_pool(input, size, rank, Statistic::Mean),
+        InterpolateMode::Linear { align_corners } => {
+            each(&|x, change| filtered(x, change, Filter::Linear, align_corners))?
+        }
+        InterpolateMode::Cubic { align_corners } => {
+            each(&|x, change| filtered(x, change, Filter::Cubic, align_corners))?
+        }
+        InterpolateMode::LinearAntialias => each(&|x, change| antialiased(x, change, Filter::Linear))?,
+        InterpolateMode::CubicAntialias => each(&|x, change| antialiased(x, change, Filter::Cubic))?,
+        _ => nearest(&volumes, dims, &changes, mode == InterpolateMode::NearestExact)?,
     };
     from_volumes(&output, input, rank)
 }
 
-/// Each dimension that changes, with its old and new size. The innermost is first, as it is the dearest to gather
-/// along, and an input that grows is still small then.
-fn changes(input: &Tensor, dims: [usize; 5]) -> impl Iterator<Item = (usize, usize, usize)> {
-    (2..5).rev().map(move |dim| (dim, input.dims()[dim], dims[dim])).filter(|(_, old, new)| old != new)
+/// A dimension that is resampled.
+#[derive(Clone, Copy)]
+struct Change {
+    dim: usize,
+    old: usize,
+    new: usize,
+    /// The distance between outputs, in inputs, unless it is `old / new`.
+    step: Option<f64>,
 }
 
-fn nearest(input: &Tensor, dims: [usize; 5], centred: bool) -> Result<Tensor> {
-    if input.numel() == 0 {
-        return input.reshaped(&dims);
-    }
+fn as_floats(input: &Tensor) -> Result<Tensor> {
+    if input.dtype() == DType::U8 { input.cast(DType::F32) } else { input.check_float().map(|()| input.clone()) }
+}
+
+fn as_given(result: &Tensor, dtype: DType) -> Result<Tensor> {
+    if dtype == DType::U8 { result.add(0.5)?.clamp(0..=255)?.cast(dtype) } else { Ok(result.clone()) }
+}
+
+fn nearest(input: &Tensor, dims: [usize; 5], changes: &[Change], centred: bool) -> Result<Tensor> {
     // Whole factors are one copy of a broadcast view, and their gradient is one sum.
-    if changes(input, dims).all(|(_, old, new)| new.is_multiple_of(old)) {
+    if changes.iter().all(|change| change.step.is_none() && change.new.is_multiple_of(change.old)) {
         let ([n, c, ..], [d, h, w]) = (dims, extent(input));
         let repeated = [n, c, d, dims[2] / d, h, dims[3] / h, w, dims[4] / w];
         return input.reshaped(&[n, c, d, 1, h, 1, w, 1])?.expanded(&repeated)?.reshaped(&dims);
     }
     // The gradient of a half is summed over all dimensions before it is rounded.
     let mut result = if input.is_tracked() { input.widened()? } else { input.clone() };
-    for (dim, old, new) in changes(input, dims) {
-        let source = |i: usize| ((2 * i as u128 + u128::from(centred)) * old as u128 / (2 * new as u128)) as i64;
+    for &Change { dim, old, new, step } in changes {
+        let source = |i: usize| match step {
+            // In `f32`, as PyTorch has it.
+            Some(step) => (((i as f32 + if centred { 0.5 } else { 0.0 }) * step as f32) as i64).min(old as i64 - 1),
+            None => ((2 * i as u128 + u128::from(centred)) * old as u128 / (2 * new as u128)) as i64,
+        };
         result = result.index_select(dim, &table(input, new, source)?)?;
     }
     result.cast(input.dtype())
@@ -143,65 +222,52 @@ impl Filter {
 const CUBIC_SLOPE: f64 = -0.75;
 const ANTIALIASED_CUBIC_SLOPE: f64 = -0.5;
 
-fn filtered(input: &Tensor, dims: [usize; 5], filter: Filter, align_corners: bool) -> Result<Tensor> {
-    input.check_float()?;
-    if input.numel() == 0 {
-        return input.reshaped(&dims);
-    }
-    let mut result = input.widened()?;
-    for (dim, old, new) in changes(input, dims) {
-        let position = |i: usize| {
-            if align_corners {
-                return i as f64 * (old - 1) as f64 / (new - 1).max(1) as f64;
-            }
-            let position = (i as f64 + 0.5) * old as f64 / new as f64 - 0.5;
-            if filter == Filter::Linear { position.max(0.0) } else { position }
-        };
-        let term = |offset: i64| -> Result<Tensor> {
-            let source = |i: usize| position(i).floor() as i64 + offset;
-            let index = table(input, new, |i| source(i).clamp(0, old as i64 - 1))?;
-            let weight = |i: usize| filter.weight((position(i) - source(i) as f64).abs(), CUBIC_SLOPE);
-            let weights = factors_along(&result, dim, new, weight)?;
-            result.index_select(dim, &index)?.mul(&weights)
-        };
-        let offsets = filter.offsets();
-        result = offsets[1..].iter().try_fold(term(offsets[0])?, |sum, &offset| sum.add(term(offset)?))?;
-    }
-    result.cast(input.dtype())
+fn filtered(
+    input: &Tensor,
+    Change { dim, old, new, step }: Change,
+    filter: Filter,
+    align_corners: bool,
+) -> Result<Tensor> {
+    let position = |i: usize| {
+        if align_corners {
+            return i as f64 * (old - 1) as f64 / (new - 1).max(1) as f64;
+        }
+        let centre = i as f64 + 0.5;
+        let position = step.map_or(centre * old as f64 / new as f64, |step| centre * step) - 0.5;
+        if filter == Filter::Linear { position.max(0.0) } else { position }
+    };
+    let term = |offset: i64| -> Result<Tensor> {
+        let source = |i: usize| position(i).floor() as i64 + offset;
+        let index = table(input, new, |i| source(i).clamp(0, old as i64 - 1))?;
+        let weight = |i: usize| filter.weight((position(i) - source(i) as f64).abs(), CUBIC_SLOPE);
+        input.index_select(dim, &index)?.mul(factors_along(input, dim, new, weight)?)
+    };
+    let offsets = filter.offsets();
+    offsets[1..].iter().try_fold(term(offsets[0])?, |sum, &offset| sum.add(term(offset)?))
 }
 
-fn antialiased(input: &Tensor, dims: [usize; 5], filter: Filter) -> Result<Tensor> {
-    input.check_float()?;
-    if input.numel() == 0 {
-        return input.reshaped(&dims);
-    }
-    let mut result = input.widened()?;
-    for (dim, old, new) in changes(input, dims) {
-        let scale = old as f64 / new as f64;
-        let stretch = scale.max(1.0);
-        let (centre, reach) = (|i: usize| (i as f64 + 0.5) * scale, filter.radius() * stretch);
-        let sources = |i: usize| (centre(i) - reach + 0.5) as usize..((centre(i) + reach + 0.5) as usize).min(old);
-        let weight = |i: usize, source: usize| {
-            filter.weight((source as f64 + 0.5 - centre(i)).abs() / stretch, ANTIALIASED_CUBIC_SLOPE)
-        };
-        let mut totals: Vec<f64> = host_vec(new)?;
-        totals.extend((0..new).map(|i| sources(i).map(|source| weight(i, source)).sum::<f64>()));
+fn antialiased(input: &Tensor, Change { dim, old, new, step }: Change, filter: Filter) -> Result<Tensor> {
+    let scale = step.unwrap_or(old as f64 / new as f64);
+    let stretch = scale.max(1.0);
+    let (centre, reach) = (|i: usize| (i as f64 + 0.5) * scale, filter.radius() * stretch);
+    let sources = |i: usize| (centre(i) - reach + 0.5) as usize..((centre(i) + reach + 0.5) as usize).min(old);
+    let weight = |i: usize, source: usize| {
+        filter.weight((source as f64 + 0.5 - centre(i)).abs() / stretch, ANTIALIASED_CUBIC_SLOPE)
+    };
+    let mut totals: Vec<f64> = host_vec(new)?;
+    totals.extend((0..new).map(|i| sources(i).map(|source| weight(i, source)).sum::<f64>()));
 
-        // A group of taps gathers about as many elements as the input has, however much it shrinks.
-        let group = old.div_ceil(new);
-        let term = |first_tap: usize| -> Result<Tensor> {
-            let tap = |entry: usize| (entry % new, sources(entry % new).start + first_tap + entry / new);
-            let index = table(input, group * new, |entry| tap(entry).1.min(old - 1) as i64)?;
-            let weights = factors_along(&result, dim, group * new, |entry| match tap(entry) {
-                (i, source) if sources(i).contains(&source) => weight(i, source) / totals[i],
-                _ => 0.0,
-            })?;
-            // A tap that only fills the group must not spread an infinity or a NaN.
-            let taps = weights.ne(0.0)?.where_cond(result.index_select(dim, &index)?, 0.0)?;
-            taps.unflatten(dim, [group, new])?.mul(weights.unflatten(0, [group, new])?)?.sum(dim)
-        };
-        let taps = (0..new).map(|i| sources(i).len()).max().unwrap_or(0);
-        result = (group..taps).step_by(group).try_fold(term(0)?, |sum, first_tap| sum.add(term(first_tap)?))?;
-    }
-    result.cast(input.dtype())
+    let taps = (0..new).map(|i| sources(i).len()).max().unwrap_or(0).max(1);
+    let tap = |entry: usize| {
+        let (i, source) = (entry / taps, sources(entry / taps).start + entry % taps);
+        Some((source, weight(i, source) / totals[i]))
+            .filter(|&(_, weight)| sources(i).contains(&source) && weight != 0.0)
+    };
+    let rows = table(input, new * taps, |entry| tap(entry).map_or(-1, |(source, _)| source as i64))?;
+    let weights = float_table(&[1, new, taps], input.dtype(), input.device(), |entry| {
+        tap(entry).map_or(0.0, |(_, weight)| weight)
+    })?;
+    let (before, after) = (&input.dims()[..dim], &input.dims()[dim + 1..]);
+    let planes = input.reshaped(&[before.iter().product(), old, after.iter().product()])?;
+    blend(&planes, &rows.reshaped(weights.dims())?, &weights)?.reshaped(&[before, &[new], after].concat())
 }

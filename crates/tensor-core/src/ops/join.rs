@@ -58,6 +58,11 @@ fn concatenate(tensors: &[&Tensor], dim: i64) -> Result<Tensor> {
         dims[dim] = dims[dim].saturating_add(tensor.dims()[dim]);
     }
 
+    if dtype.is_complex() {
+        let parts = tensors.iter().filter(|tensor| tensor.dims() == model.dims() || !is_placeholder(tensor));
+        let parts = parts.map(|tensor| tensor.cast(dtype)?.view_as_real()).collect::<Result<Vec<_>>>()?;
+        return Tensor::cat(&parts, dim)?.view_as_complex();
+    }
     let mut joined = Fresh::new(&dims, dtype, model.device())?;
     for (tensor, span) in tensors.iter().zip(&spans) {
         if let Some((start, length)) = *span {

@@ -31,7 +31,7 @@ impl Tensor {
         })
     }
 
-    fn solved(&self, right: &Tensor) -> Result<Tensor> {
+    pub(super) fn solved(&self, right: &Tensor) -> Result<Tensor> {
         let ((batch, side), (right_batch, rows, columns)) = (self.square_matrices()?, right.matrices()?);
         ensure!(rows == side, Shape, "the right side has {rows} rows, not {side}");
         let batch = Shape::from(batch).broadcast(right_batch)?;

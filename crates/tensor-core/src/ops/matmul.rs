@@ -27,7 +27,7 @@ impl<'a> Factors<'a> {
     /// Checks the factors, and gives the product's shape.
     fn shape(self, beta: f64) -> Result<Shape> {
         let Factors { left, right, alpha } = self;
-        left.check_same_kind(right)?;
+        left.check_same_kind(right).and(left.dtype().check_real())?;
         ensure!(left.dtype() != DType::Bool, DType, "not defined for bool");
         let whole = left.dtype().is_float() || (alpha.fract() == 0.0 && beta.fract() == 0.0);
         ensure!(whole, InvalidArgument, "integers need a whole alpha and beta, not {alpha} and {beta}");
@@ -135,11 +135,15 @@ fn multiply(left: &Tensor, right: &Tensor, bias: Option<&Tensor>) -> Result<Tens
     if right.rank() == 1 {
         return multiply(left, &right.unsqueeze(1)?, bias)?.squeeze(-1);
     }
+    if left.dtype().is_complex() && left.rank() > 1 {
+        let product = super::complex::product(left, right)?;
+        return bias.map_or(Ok(product.clone()), |bias| product.add(bias));
+    }
     if right.rank() == 2 && left.rank() != 2 {
         // One tall product is faster than a batch of them, and gives the right factor's gradient without a sum.
         let (batch, depth) = left.dims().split_at(left.rank() - 1);
         let rows = left.reshaped(&[batch.iter().product(), depth[0]])?;
-        return Factors::new(&rows, right).plus(bias, 1.0)?.reshaped(&[batch, &right.dims()[1..]].concat());
+        return multiply(&rows, right, bias)?.reshaped(&[batch, &right.dims()[1..]].concat());
     }
     if left.rank() == 1 {
         return multiply(&left.unsqueeze(0)?, right, bias)?.squeeze(-2);

@@ -5,7 +5,6 @@ use crate::error::{Result, bail, ensure};
 use crate::pointwise::pointwise;
 use crate::shape::{PerDim, check_sizes};
 use crate::slicing::Region;
-use crate::value::Fresh;
 use crate::{DType, Ints, Scalar, Slice, Tensor};
 
 /// What [`Tensor::pad`] fills the border with. The examples pad `1 2 3` by two in front.
@@ -63,8 +62,7 @@ impl Tensor {
         }
         match mode {
             PadMode::Constant(value) if result.dims() != &dims[..] => {
-                let mut padded =
-                    Fresh::new(&dims, self.dtype(), self.device())?.filled(value.stored_as(self.dtype())?)?;
+                let mut padded = Tensor::full(&dims[..], value, self.dtype(), self.device())?;
                 padded.region_mut(Region::resolve(&inside, &dims)?).assign(&result)?;
                 Ok(padded)
             }

@@ -108,6 +108,33 @@ impl Tensor {
         })
     }
 
+    /// Exactly `count` views along `dim`, of which the first are longer by one if it does not divide the size.
+    #[doc = example!(
+        "let pieces = Tensor::new([1, 2, 3, 4], &cpu)?.tensor_split(3, 0)?;",
+        "assert_eq!(pieces.iter().map(Tensor::numel).collect::<Vec<_>>(), [2, 1, 1]);",
+    )]
+    #[track_caller]
+    pub fn tensor_split(&self, count: usize, dim: impl Int) -> Result<Vec<Tensor>> {
+        op("tensor_split", self, || {
+            ensure!(count > 0, InvalidArgument, "there must be at least one piece");
+            let (size, mut cuts) = (self.size(dim)?, super::create::host_vec(count)?);
+            cuts.extend((1..count).map(|piece| piece * (size / count) + piece.min(size % count)));
+            self.tensor_split_at(cuts, dim)
+        })
+    }
+
+    /// The views along `dim` before, between and after these indices, each cut as a range of [`s!`](crate::s) is.
+    #[doc = example!(
+        "assert_eq!(Tensor::new([1, 2, 3, 4], &cpu)?.tensor_split_at([1, -1], 0)?[1].to_vec::<i32>()?, [2, 3]);",
+    )]
+    #[track_caller]
+    pub fn tensor_split_at(&self, indices: impl Ints, dim: impl Int) -> Result<Vec<Tensor>> {
+        op("tensor_split_at", self, || {
+            let bounds = [&[0], &indices.to_list()[..], &[i64::MAX]].concat();
+            bounds.windows(2).map(|pair| self.slice_dim(dim, Slice::range(pair[0], pair[1]))).collect()
+        })
+    }
+
     fn pieces(&self, count: usize, size: usize, dim: usize) -> Result<Vec<Tensor>> {
         let mut pieces = super::create::host_vec(count)?;
         for start in (0..count).map(|piece| piece * size) {
@@ -133,6 +160,11 @@ impl Tensor {
     /// Puts `part`, broadcast and cast, in place of the region.
     pub(crate) fn write_region(&mut self, region: &Region, part: &Tensor) -> Result<()> {
         self.check_same_device(part)?;
+        if self.dtype().is_complex() {
+            let part = part.cast(self.dtype())?.view_as_real()?;
+            return self.edit_parts(|parts| parts.write_region(region, &part));
+        }
+        self.check_can_hold(if part.dtype().is_complex() { part.dtype() } else { self.dtype() })?;
         let output = if region.is_whole() { self.output()? } else { self.output_for_part()? };
         part.write_into(ViewMut { layout: &region.apply(output.layout), ..output })?;
         if !is_recording([&*self, part]) {

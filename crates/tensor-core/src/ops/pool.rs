@@ -5,7 +5,7 @@ mod separable;
 use separable::Windows;
 use smallvec::smallvec;
 
-use super::window::{PerAxis, extent, from_volumes, resized, to_volumes};
+use super::window::{PerAxis, checked_size, extent, from_volumes, resized, to_volumes};
 use crate::autograd::{Retention, Step, is_recording, record, record_fused};
 use crate::backend::{Layout, Window};
 use crate::call::op;
@@ -249,6 +249,46 @@ macro_rules! pools {
 }
 
 impl Tensor {
+    /// [`max_pool2d`](Tensor::max_pool2d), and for each maximum its `i64` place `row * width + column` in its plane.
+    #[doc = example!(
+        "let (values, places) = Tensor::new([[[1.0, 2.0], [4.0, 3.0]]], &cpu)?.max_pool2d_with_indices(2)?;",
+        "assert_eq!(values.max_unpool2d(&places, 2, None)?.to_vec::<f64>()?, [0.0, 0.0, 4.0, 0.0]);",
+    )]
+    #[track_caller]
+    pub fn max_pool2d_with_indices(&self, options: impl Into<PoolOptions>) -> Result<(Tensor, Tensor)> {
+        op("max_pool2d_with_indices", self, || {
+            let (options, volumes) = (options.into(), checked_volumes(self, 2, Statistic::Max)?);
+            let window = options.window(2)?;
+            let sizes = window.output_extent(extent(&volumes), options.ceil_mode)?;
+            let places = Windows::Sliding(window).places_of_maxima(&volumes.detach(), sizes)?;
+            Ok((from_volumes(&max_pool(&volumes, window, sizes)?, self, 2)?, from_volumes(&places, self, 2)?))
+        })
+    }
+
+    /// Puts pooled values back at their `indices`, among zeros. Without a `size`, it is the least that gives them.
+    #[doc = example!(
+        "let (values, places) = (Tensor::new([[[5]]], &cpu)?, Tensor::new([[[1]]], &cpu)?);",
+        "assert_eq!(values.max_unpool2d(&places, 2, None)?.to_vec::<i32>()?, [0, 5, 0, 0]);",
+    )]
+    #[track_caller]
+    pub fn max_unpool2d(
+        &self,
+        indices: &Tensor,
+        options: impl Into<PoolOptions>,
+        size: Option<[usize; 2]>,
+    ) -> Result<Tensor> {
+        op("max_unpool2d", (self, indices), || {
+            let (window, from) = (options.into().window(2)?, extent(&to_volumes(self, 2)?));
+            ensure!(indices.dims() == self.dims(), Shape, "expected an index for each value");
+            let least = |axis: usize| {
+                checked_size((window.reach(axis, from[axis]) - 2 * window.padding[axis][0] as i128).max(0))
+            };
+            let size = size.map_or_else(|| Ok::<_, crate::Error>([least(1)?, least(2)?]), Ok)?;
+            let zeros = Tensor::zeros([&self.dims()[..self.rank() - 2], &size].concat(), self.dtype(), self.device())?;
+            zeros.flatten(-2, -1)?.scatter(-1, &indices.flatten(-2, -1)?, self.flatten(-2, -1)?)?.reshaped(zeros.dims())
+        })
+    }
+
     pools! {
         1 "[n, c, w]" "[1, 2, 7]" -> "[1, 2, 3]":
             sliding max_pool1d Max, sliding avg_pool1d Mean,

@@ -71,6 +71,11 @@ impl Reduction {
     }
 
     pub fn sum(&self, input: &Tensor, dtype: DType) -> Result<Tensor> {
+        if input.dtype().is_complex() {
+            let with_parts = |dims: &PerDim| dims.iter().copied().chain([2]).collect();
+            let of_parts = Reduction { kept: with_parts(&self.kept), result: with_parts(&self.result), ..*self };
+            return of_parts.sum(&input.view_as_real()?, dtype.real())?.view_as_complex();
+        }
         let sum = self.run(ReduceOp::Sum, input, accumulator_class(input.dtype()), dtype)?;
         let (kept, shape) = (self.kept.clone(), input.shape().clone());
         Ok(record(sum, input, Retention::Keep, move |step| step.grad.reshaped(&kept)?.expanded(&shape)))
@@ -112,7 +117,7 @@ fn accumulator_class(dtype: DType) -> Class {
 
 /// Integers and bool add up in `i64`.
 pub(super) fn accumulator_dtype(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { DType::I64 }
+    if dtype.has_gradients() { dtype } else { DType::I64 }
 }
 
 impl Tensor {
@@ -142,6 +147,9 @@ impl Tensor {
     #[track_caller]
     pub fn mean(&self, dims: impl Dims) -> Result<Tensor> {
         self.reducing("mean", dims, |reduction| {
+            if self.dtype().is_complex() {
+                return reduction.sum(self, self.dtype())?.div(reduction.count as f64);
+            }
             self.check_float()?;
             reduction.sum_over(self, reduction.count as f64)
         })

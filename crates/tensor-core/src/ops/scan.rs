@@ -1,6 +1,7 @@
 //! Running sums and products.
 
 use super::reduce::accumulator_dtype;
+use crate::DType;
 use crate::args::resolve_dim;
 use crate::autograd::{Retention, record};
 use crate::backend::{Layout, ReduceOp};
@@ -15,6 +16,9 @@ impl Tensor {
     pub fn cumsum(&self, dim: impl Int) -> Result<Tensor> {
         op("cumsum", self, || {
             let dim = resolve_dim(dim, self.rank())?;
+            if self.dtype().is_complex() {
+                return self.at_least_1d()?.view_as_real()?.cumsum(dim)?.view_as_complex()?.reshaped(self.dims());
+            }
             let sums = self.scanned(ReduceOp::Sum, dim)?;
             Ok(record(sums, self, Retention::Keep, move |step| step.grad.flip(dim)?.cumsum(dim)?.flip(dim)))
         })
@@ -72,5 +76,84 @@ impl Tensor {
         }
         let x = self.transpose(dim, -1)?;
         x.products_before()?.mul(x.flip(-1)?.products_before()?.flip(-1)?)?.transpose(dim, -1)
+    }
+}
+
+/// A scan along `dim` in a logarithmic number of passes. `combine` is given the results that end a distance earlier,
+/// those that they go before, and the distance.
+pub(super) fn by_doubling(
+    mut values: Tensor,
+    dim: usize,
+    combine: impl Fn(&Tensor, &Tensor, usize) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let length = if values.numel() == 0 { 0 } else { values.dims()[dim] };
+    for distance in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < length) {
+        let later = combine(
+            &values.narrow(dim, 0, length - distance)?,
+            &values.narrow(dim, distance, length - distance)?,
+            distance,
+        )?;
+        values = Tensor::cat(&[values.narrow(dim, 0, distance)?, later], dim)?;
+    }
+    Ok(values)
+}
+
+impl Tensor {
+    /// The greatest so far along `dim`, and its index. The last of equal values wins, and NaN beats any number.
+    #[doc = example!(
+        "let (values, indices) = Tensor::new([1, 3, 2, 3], &cpu)?.cummax(0)?;",
+        "assert_eq!((values.to_vec::<i32>()?, indices.to_vec::<i64>()?), (vec![1, 3, 3, 3], vec![0, 1, 1, 3]));",
+    )]
+    #[track_caller]
+    pub fn cummax(&self, dim: impl Int) -> Result<(Tensor, Tensor)> {
+        op("cummax", self, || self.running_extreme(resolve_dim(dim, self.rank())?, |a, b| a.maximum(b)))
+    }
+
+    /// The least so far, likewise.
+    #[doc = example!("assert_eq!(Tensor::new([2, 3, 1], &cpu)?.cummin(0)?.0.to_vec::<i32>()?, [2, 2, 1]);")]
+    #[track_caller]
+    pub fn cummin(&self, dim: impl Int) -> Result<(Tensor, Tensor)> {
+        op("cummin", self, || self.running_extreme(resolve_dim(dim, self.rank())?, |a, b| a.minimum(b)))
+    }
+
+    fn running_extreme(&self, dim: usize, extreme: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<(Tensor, Tensor)> {
+        let values = self.detach().at_least_1d()?;
+        let is_record = by_doubling(values.clone(), dim, |earlier, own, _| extreme(earlier, own))?
+            .eq(&values)?
+            .logical_or(values.isnan()?)?;
+        let positions = Tensor::positions(values.dims()[dim], self.device())?;
+        let positions = positions.reshaped(&[positions.dims(), &vec![1; values.rank() - dim - 1]].concat())?;
+        let indices = by_doubling(positions.mul(&is_record)?, dim, |earlier, own, _| earlier.maximum(own))?
+            .reshaped(self.dims())?;
+        Ok((self.gather(dim, &indices)?, indices))
+    }
+
+    /// The logarithm of the running sum of the exponentials, without overflow.
+    #[doc = example!(
+        "assert_eq!(Tensor::new([1000.0, 0.0], &cpu)?.logcumsumexp(0)?.to_vec::<f64>()?, [1000.0, 1000.0]);",
+    )]
+    #[track_caller]
+    pub fn logcumsumexp(&self, dim: impl Int) -> Result<Tensor> {
+        op("logcumsumexp", self, || {
+            let (dim, dtype) = (resolve_dim(dim, self.rank())?, self.dtype().floating());
+            self.dtype().check_real()?;
+            let sums =
+                by_doubling(self.cast(dtype.widened())?.at_least_1d()?, dim, |earlier, own, _| earlier.logaddexp(own))?;
+            sums.cast(dtype)?.reshaped(self.dims())
+        })
+    }
+
+    /// Each element less the one before it along `dim`, `order` times over. For bools it is their exclusive or.
+    /// PyTorch's `prepend` and `append` are a [`cat`](Tensor::cat) first.
+    #[doc = example!("assert_eq!(Tensor::new([1, 4, 9], &cpu)?.diff(1, -1)?.to_vec::<i32>()?, [3, 5]);")]
+    #[track_caller]
+    pub fn diff(&self, order: usize, dim: impl Int) -> Result<Tensor> {
+        op("diff", self, || {
+            let size = self.size(dim)?;
+            (size - order.min(size)..size).rev().try_fold(self.unchanged(), |values, length| {
+                let (earlier, later) = (values.narrow(dim, 0, length)?, values.narrow(dim, 1, length)?);
+                if self.dtype() == DType::Bool { later.ne(earlier) } else { later.sub(earlier) }
+            })
+        })
     }
 }

@@ -54,7 +54,7 @@ fn clamp<'f>(x: Expr<'f>, limits: [Expr<'f>; 2], bounds: [Option<Arg<'_>>; 2]) -
     clamped.with_gradient_of(x.gt(high).or(high.lt(low)).select(high, x.lt(low).select(low, within)))
 }
 
-fn check_mask(mask: &Tensor) -> Result<()> {
+pub(super) fn check_mask(mask: &Tensor) -> Result<()> {
     ensure!(mask.dtype() == DType::Bool, DType, "the mask must be bool, not {}", mask.dtype());
     Ok(())
 }
@@ -168,6 +168,10 @@ fn choose(args: [Arg<'_>; 3], dtype: DType) -> Result<Tensor> {
         if let Arg::Scalar(scalar) = arg {
             scalar.stored_as(dtype)?;
         }
+    }
+    if let (Arg::Tensor(mask), true) = (args[0], dtype.is_complex()) {
+        let parts = |arg| super::complex::operand(arg, dtype, mask.device())?.view_as_real();
+        return mask.for_both_parts().where_cond(parts(args[1])?, parts(args[2])?)?.view_as_complex();
     }
     pointwise(args, dtype, |[mask, chosen, otherwise]| mask.select(chosen, otherwise))
 }

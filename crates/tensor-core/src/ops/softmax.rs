@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use crate::Rng;
 use crate::args::resolve_dim;
 use crate::autocast::raised;
 use crate::autograd::{Retention, is_recording, record, record_fused};
@@ -25,6 +26,29 @@ impl Tensor {
     #[track_caller]
     pub fn log_softmax(&self, dim: impl Int) -> Result<Tensor> {
         op("log_softmax", self, || softmax(&raised(self)?, resolve_dim(dim, self.rank())?, true))
+    }
+
+    /// The softmax of these logits plus Gumbel noise, over `temperature`: a differentiable sample of a class. If
+    /// `hard`, the result is one-hot, and still has the soft one's gradient.
+    #[doc = example!(
+        "let sample = Tensor::new([0.0, f64::NEG_INFINITY], &cpu)?.gumbel_softmax(0.5, true, 0, &mut Rng::new(0))?;",
+        "assert_eq!(sample.to_vec::<f64>()?, [1.0, 0.0]);",
+    )]
+    #[track_caller]
+    pub fn gumbel_softmax(&self, temperature: f64, hard: bool, dim: impl Int, rng: &mut Rng) -> Result<Tensor> {
+        rng.op("gumbel_softmax", self, |rng| {
+            self.check_float()?;
+            ensure!(temperature > 0.0, InvalidArgument, "the temperature must be positive, not {temperature}");
+            let (dtype, wide) = (raised(self)?.dtype(), self.dtype().widened());
+            let (uniform, tiny) = (rng.uniform(self.shape(), wide, self.device())?, wide.finfo()?.tiny);
+            let noisy = pointwise([self, &uniform], wide, |[x, u]| (x - (-u.max(tiny).log()).log()) / temperature)?;
+            let soft = noisy.softmax(dim)?;
+            if !hard || self.numel() == 0 {
+                return soft.cast(dtype);
+            }
+            let one_hot = soft.zeros_like()?.scatter(dim, &noisy.argmax(Keep([dim]))?, 1)?;
+            pointwise([&one_hot, &soft], dtype, |[one_hot, soft]| (one_hot * 1.0).with_gradient_of(soft))
+        })
     }
 
     /// Writes [`softmax`](Tensor::softmax) into `out`, which has this tensor's shape, dtype and device. On the CPU it

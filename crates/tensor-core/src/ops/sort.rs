@@ -178,6 +178,21 @@ impl Tensor {
         })
     }
 
+    /// The `k`-th smallest along `dim`, counting from 1, and its index.
+    #[doc = example!("assert_eq!(Tensor::new([5, 1, 3], &cpu)?.kthvalue(2, 0)?.0.item::<i32>()?, 3);")]
+    #[track_caller]
+    pub fn kthvalue(&self, k: usize, dim: impl Dims) -> Result<(Tensor, Tensor)> {
+        self.reducing("kthvalue", dim, |reduction| {
+            ensure!(
+                (1..=reduction.count).contains(&k),
+                InvalidArgument,
+                "k is {k}, but must be in 1..={}",
+                reduction.count
+            );
+            self.chosen(&reduction, |rows| rows.positions_of_ranks(k - 1..k, false))
+        })
+    }
+
     /// In each row these positions, or else that of the first NaN.
     fn unless_nan(&self, positions: &Tensor) -> Result<Tensor> {
         self.isnan()?.any(Keep(-1))?.where_cond(self.argmax(Keep(-1))?, positions)

@@ -126,6 +126,19 @@ impl Tensor {
         })
     }
 
+    /// [`eig`](Tensor::eig) as complex tensors: the eigenvalues, and the eigenvectors as columns.
+    #[doc = example!(
+        "let (values, _) = Tensor::new([[0.0, -1.0], [1.0, 0.0]], &cpu)?.eig_complex()?;",
+        "assert_eq!(values.imag()?.to_vec::<f64>()?, [1.0, -1.0]);",
+    )]
+    #[track_caller]
+    pub fn eig_complex(&self) -> Result<(Tensor, Tensor)> {
+        op("eig_complex", self, || {
+            let Eig { values_re, values_im, vectors_re, vectors_im } = self.widened()?.eig()?;
+            Ok((Tensor::complex(&values_re, &values_im)?, Tensor::complex(&vectors_re, &vectors_im)?))
+        })
+    }
+
     fn underived<const N: usize>(&self, parts: [Tensor; N]) -> Result<[Tensor; N]> {
         try_map(parts, |_, part| Ok(part.cast(self.dtype())?.without_derivative(self)))
     }

@@ -1,6 +1,7 @@
 //! Variance, norms and `logsumexp`: reductions that are composed of sums and extremes.
 
 use super::reduce::Reduction;
+use crate::DType;
 use crate::backend::ReduceOp;
 use crate::call::op;
 use crate::error::{Result, ensure};
@@ -8,6 +9,25 @@ use crate::pointwise::pointwise;
 use crate::{Dims, Tensor};
 
 impl Tensor {
+    /// The sum in which NaN counts as 0.
+    #[doc = example!("assert_eq!(Tensor::new([1.0, f64::NAN], &cpu)?.nansum(..)?.item::<f64>()?, 1.0);")]
+    #[track_caller]
+    pub fn nansum(&self, dims: impl Dims) -> Result<Tensor> {
+        op("nansum", self, || self.masked_fill(&self.isnan()?, 0)?.sum(dims))
+    }
+
+    /// The mean of the elements that are not NaN, or NaN if there are none.
+    #[doc = example!("assert_eq!(Tensor::new([1.0, f64::NAN, 3.0], &cpu)?.nanmean(..)?.item::<f64>()?, 2.0);")]
+    #[track_caller]
+    pub fn nanmean(&self, dims: impl Dims) -> Result<Tensor> {
+        self.reducing("nanmean", dims, |reduction| {
+            self.check_float()?;
+            let (is_nan, wide) = (self.isnan()?, self.dtype().widened());
+            let sum = reduction.sum(&self.masked_fill(&is_nan, 0)?, wide)?;
+            sum.div(reduction.sum(&is_nan.logical_not()?, DType::I64)?)?.cast(self.dtype())
+        })
+    }
+
     /// The sample variance over `dims`, which divides by `n - 1`.
     #[doc = example!("assert_eq!(Tensor::new([1.0, 3.0], &cpu)?.var(..)?.item::<f64>()?, 2.0);")]
     #[track_caller]
@@ -73,6 +93,9 @@ impl Tensor {
     }
 
     fn norm_over(&self, order: f64, reduction: &Reduction) -> Result<Tensor> {
+        if self.dtype().is_complex() {
+            return self.abs()?.norm_over(order, reduction);
+        }
         self.check_float()?;
         ensure!(reduction.count > 0 || order >= 0.0, Shape, "no elements have no norm of order {order}");
         if order.is_infinite() {

@@ -3,15 +3,11 @@
 use std::f64::consts::TAU;
 
 use super::create::host_vec;
-use crate::autocast::without_autocast;
 use crate::call::op;
 use crate::error::{Result, ensure};
-use crate::{DType, Device, PadMode, Tensor};
+use crate::{DType, Device, FftNorm, FftOptions, PadMode, PatchOptions, Tensor};
 
-/// The transform is a product with a table of `n_fft * n_fft` waves, which at this size takes 256 MiB in `f32`.
-const LONGEST_FRAME: usize = 8192;
-
-/// The choices of [`Tensor::stft`]. The defaults are PyTorch's.
+/// The choices of [`Tensor::stft`] and [`Tensor::istft`]. The defaults are PyTorch's.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct StftOptions {
@@ -26,7 +22,7 @@ pub struct StftOptions {
 }
 
 impl StftOptions {
-    /// Frames of `n_fft` samples, at most 8,192.
+    /// Frames of `n_fft` samples.
     pub fn new(n_fft: usize) -> Self {
         Self {
             n_fft,
@@ -75,25 +71,96 @@ impl StftOptions {
     pub fn with_onesided(self, onesided: bool) -> Self {
         Self { onesided, ..self }
     }
+
+    /// The hop length and the window's length.
+    fn lengths(&self) -> Result<(usize, usize)> {
+        let n_fft = self.n_fft;
+        let (hop_length, win_length) = (self.hop_length.unwrap_or(n_fft / 4), self.win_length.unwrap_or(n_fft));
+        ensure!(n_fft > 0, InvalidArgument, "n_fft must be positive");
+        ensure!(hop_length > 0, InvalidArgument, "the hop length must be positive");
+        ensure!(
+            (1..=n_fft).contains(&win_length),
+            InvalidArgument,
+            "the window length {win_length} is not in 1..={n_fft}"
+        );
+        Ok((hop_length, win_length))
+    }
+
+    /// `[n_fft]`, for these frames.
+    fn whole_window(&self, frames: &Tensor) -> Result<Tensor> {
+        let ((_, length), dtype) = (self.lengths()?, frames.dtype().real());
+        let window = self.window.clone().map_or_else(|| Tensor::ones(length, dtype, frames.device()), Ok)?;
+        window.check_float()?;
+        ensure!(window.dims() == [length], Shape, "the window must have the shape [{length}]");
+        let before = (self.n_fft - length) / 2;
+        window.cast(dtype)?.pad([before, self.n_fft - length - before], 0.0)
+    }
+
+    fn fft(&self) -> FftOptions {
+        FftOptions::new(-1).with_sizes(self.n_fft).with_norm(if self.normalized {
+            FftNorm::Ortho
+        } else {
+            FftNorm::Backward
+        })
+    }
 }
 
 impl Tensor {
-    /// The spectra of the frames of a float signal `[.., samples]`, as `[.., bins, frames, 2]`. The last dimension
-    /// holds the real and the imaginary part. A frame costs `n_fft * n_fft` operations.
+    /// The complex spectra of the frames of a float signal `[.., samples]`, as `[.., bins, frames]`.
     #[doc = example!(
-        "let x = Tensor::new([1.0f32, 0.0, -1.0, 0.0], &cpu)?;",
-        "let spectra = x.stft(StftOptions::new(4).with_center(false))?;",
-        "assert_eq!(spectra.dims(), [3, 1, 2]);",
-        "assert_eq!(spectra.square()?.sum(-1)?.round()?.to_vec::<f32>()?, [0.0, 4.0, 0.0]);",
+        "let spectra = Tensor::new([1.0f32, 0.0, -1.0, 0.0], &cpu)?.stft(StftOptions::new(4).with_center(false))?;",
+        "assert_eq!(spectra.dims(), [3, 1]);",
+        "assert_eq!(spectra.abs()?.round()?.to_vec::<f32>()?, [0.0, 2.0, 0.0]);",
     )]
-    #[doc(alias = "spectrogram")]
     #[track_caller]
+    #[doc(alias = "spectrogram")]
     pub fn stft(&self, options: StftOptions) -> Result<Tensor> {
         op("stft", (self, &options.window), || {
-            let frames = frames(self, &options)?;
-            let waves = waves(&options, &frames)?;
-            let spectra = without_autocast(|| frames.matmul(&waves))?;
-            spectra.unflatten(-1, [waves.dims()[1] / 2, 2])?.transpose(-3, -2)?.cast(self.dtype())
+            let (n_fft, (hop_length, _)) = (options.n_fft, options.lengths()?);
+            self.check_float()?;
+            ensure!(self.rank() >= 1, Shape, "expected shape [.., samples]");
+            let padded = self.widened()?.pad([if options.center { n_fft / 2 } else { 0 }; 2], options.pad_mode)?;
+            let samples = padded.size(-1)?;
+            ensure!(n_fft <= samples, Shape, "a frame of {n_fft} does not fit {samples} samples");
+            let frames = padded.unfold(-1, n_fft, hop_length)?.mul(options.whole_window(&padded)?)?;
+            if options.onesided { frames.rfft(options.fft()) } else { frames.fft(options.fft()) }?.mt()
+        })
+    }
+
+    /// The real signal whose [`stft`](Tensor::stft) is nearest to these spectra, cropped or padded with zeros to
+    /// `length` if there is one. Every sample must lie under some window.
+    #[doc = example!(
+        "let (x, options) = (Rng::new(0).normal(50, DType::F64, &cpu)?, StftOptions::new(16));",
+        "assert!(x.stft(options.clone())?.istft(options, Some(50))?.allclose(&x, Tolerance::default())?);",
+    )]
+    #[track_caller]
+    pub fn istft(&self, options: StftOptions, length: Option<usize>) -> Result<Tensor> {
+        /// The least sum of squared windows that PyTorch divides by.
+        const LEAST_COVER: f64 = 1e-11;
+        op("istft", (self, &options.window), || {
+            let (n_fft, (hop_length, win_length)) = (options.n_fft, options.lengths()?);
+            ensure!(self.dtype().is_complex(), DType, "expected complex spectra");
+            let (bins, count) = (if options.onesided { n_fft / 2 + 1 } else { n_fft }, self.size(-1)?);
+            ensure!(
+                self.size(-2)? == bins && count > 0,
+                Shape,
+                "expected shape [.., {bins}, frames], with some frames"
+            );
+            ensure!(hop_length <= win_length, InvalidArgument, "the hop length exceeds the window's, {win_length}");
+            let (frames, window) = (self.mt()?.irfft(options.fft())?, options.whole_window(self)?);
+
+            let (total, start) =
+                (hop_length.saturating_mul(count - 1).saturating_add(n_fft), usize::from(options.center) * (n_fft / 2));
+            let kept = length.map_or(total - 2 * start, |length| length.min(total - start));
+            let overlapped = |frames: Tensor| -> Result<Tensor> {
+                let batch = &frames.dims()[..frames.rank() - 2];
+                let patches = frames.reshaped(&[batch.iter().product(), count, n_fft])?.mt()?;
+                let sums = patches.fold2d([1, total], PatchOptions::new([1, n_fft]).with_stride([1, hop_length]))?;
+                sums.reshaped(&[batch, &[total]].concat())?.narrow(-1, start, kept)
+            };
+            let cover = overlapped(window.square()?.expanded(&[count, n_fft])?)?;
+            cover.ge(LEAST_COVER)?.require("the windows must cover every sample")?;
+            overlapped(frames.mul(&window)?)?.div(&cover)?.fitted(self.rank() - 2, length.unwrap_or(kept))
         })
     }
 
@@ -102,56 +169,34 @@ impl Tensor {
     #[doc = example!("assert_eq!(Tensor::hann_window(4, true, DType::F32, &cpu)?.to_vec::<f32>()?, [0.0, 0.5, 1.0, 0.5]);")]
     #[track_caller]
     pub fn hann_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("hann_window", (), || {
-            let period = if periodic { length as f64 } else { length as f64 - 1.0 };
-            let value = |i: usize| if length == 1 { 1.0 } else { 0.5 - 0.5 * (TAU * i as f64 / period).cos() };
-            float_table(&[length], dtype, device, value)
-        })
+        op("hann_window", (), || Tensor::cosine_window(length, periodic, [0.5, 0.5], dtype, device))
     }
-}
 
-/// The windowed frames, `[.., frames, n_fft]`, with halves widened.
-fn frames(signal: &Tensor, options: &StftOptions) -> Result<Tensor> {
-    let n_fft = options.n_fft;
-    let (hop_length, win_length) = (options.hop_length.unwrap_or(n_fft / 4), options.win_length.unwrap_or(n_fft));
-    signal.check_float()?;
-    ensure!(signal.rank() >= 1, Shape, "expected shape [.., samples]");
-    ensure!(n_fft > 0, InvalidArgument, "n_fft must be positive");
-    ensure!(n_fft <= LONGEST_FRAME, Unsupported, "n_fft is {n_fft}, and may be at most {LONGEST_FRAME}");
-    ensure!(hop_length > 0, InvalidArgument, "the hop length must be positive");
-    ensure!((1..=n_fft).contains(&win_length), InvalidArgument, "the window length {win_length} is not in 1..={n_fft}");
-
-    let mut padded = signal.widened()?;
-    if options.center {
-        padded = padded.pad([n_fft / 2; 2], options.pad_mode)?;
+    /// The same with `0.54 - 0.46 * cos(..)`.
+    #[doc = example!(
+        "assert_eq!(Tensor::hamming_window(3, false, DType::F32, &cpu)?.to_vec::<f32>()?, [0.08, 1.0, 0.08]);",
+    )]
+    #[track_caller]
+    pub fn hamming_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
+        op("hamming_window", (), || Tensor::cosine_window(length, periodic, [0.54, 0.46], dtype, device))
     }
-    let samples = padded.size(-1)?;
-    ensure!(n_fft <= samples, Shape, "a frame of {n_fft} does not fit {samples} samples");
-    let frames = padded.unfold(-1, n_fft, hop_length)?;
-    let window = match &options.window {
-        Some(window) => {
-            window.check_float()?;
-            ensure!(window.dims() == [win_length], Shape, "the window must have the shape [{win_length}]");
-            window.cast(frames.dtype())?
-        }
-        None if win_length == n_fft => return Ok(frames),
-        None => Tensor::ones(win_length, frames.dtype(), frames.device())?,
-    };
-    let before = (n_fft - win_length) / 2;
-    frames.mul(window.pad([before, n_fft - win_length - before], 0.0)?)
-}
 
-/// `[n_fft, 2 * bins]`: for each bin, a column of cosines and one of negated sines.
-fn waves(options: &StftOptions, like: &Tensor) -> Result<Tensor> {
-    let n_fft = options.n_fft;
-    let columns = 2 * if options.onesided { n_fft / 2 + 1 } else { n_fft };
-    let scale = if options.normalized { (n_fft as f64).sqrt().recip() } else { 1.0 };
-    let circle: Vec<_> =
-        (0..n_fft).map(|step| TAU * step as f64 / n_fft as f64).map(|angle| [angle.cos(), -angle.sin()]).collect();
-    float_table(&[n_fft, columns], like.dtype(), like.device(), |index| {
-        let (sample, column) = (index / columns, index % columns);
-        scale * circle[sample * (column / 2) % n_fft][column % 2]
-    })
+    /// The same with `alpha - beta * cos(..)`: PyTorch's `hamming_window` with coefficients. A length of 1 gives `[1]`.
+    #[doc = example!(
+        "assert_eq!(Tensor::cosine_window(2, true, [3.0, 1.0], DType::F32, &cpu)?.to_vec::<f32>()?, [2.0, 4.0]);",
+    )]
+    #[track_caller]
+    pub fn cosine_window(
+        length: usize,
+        periodic: bool,
+        [alpha, beta]: [f64; 2],
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let period = if periodic { length as f64 } else { length as f64 - 1.0 };
+        let value = |i: usize| if length == 1 { 1.0 } else { alpha - beta * (TAU * i as f64 / period).cos() };
+        op("cosine_window", (), || float_table(&[length], dtype, device, value))
+    }
 }
 
 /// A float tensor of `entry(i)` in row-major order. Only an `f64` one needs `f64` of the device.

@@ -53,13 +53,19 @@ type Function<'a> = &'a dyn for<'f> Fn(Expr<'f>) -> Expr<'f>;
 impl Tensor {
     #[track_caller]
     pub(super) fn unary(&self, name: &'static str, domain: Domain, function: Function<'_>) -> Result<Tensor> {
-        op(name, self, || pointwise([self], domain.signature(self.dtype())?, |[x]| function(x)))
+        op(name, self, || match self.dtype().is_complex() {
+            true => super::complex::function(name, self),
+            false => pointwise([self], domain.signature(self.dtype())?, |[x]| function(x)),
+        })
     }
 
     #[track_caller]
     pub(super) fn unary_in_place(&mut self, name: &'static str, domain: Domain, function: Function<'_>) -> Result<()> {
         let call = Call::enter(name);
         let result = domain.signature(self.dtype()).and_then(|signature| {
+            if self.dtype().is_complex() {
+                return self.copy_from(&super::complex::function(name.trim_end_matches('_'), self)?);
+            }
             self.check_can_hold(signature.result)?;
             self.update_region(&Region::default(), Arg::Scalar(false.into()), signature.class, &|x, _| function(x))
         });
@@ -204,6 +210,9 @@ impl Tensor {
     )]
     #[track_caller]
     pub fn nan_to_num(&self, nan: f64, positive: Option<f64>, negative: Option<f64>) -> Result<Tensor> {
+        if self.dtype().is_complex() {
+            return self.view_as_real()?.nan_to_num(nan, positive, negative)?.view_as_complex();
+        }
         if !self.dtype().is_float() {
             return Ok(self.clone());
         }

@@ -286,6 +286,9 @@ impl Tensor {
 
     /// Zeros of shape `dims`, with each element of this added at its place in `places`: the adjoint of a view.
     pub(crate) fn summed_into(&self, places: &Layout, dims: &[usize]) -> Result<Tensor> {
+        if self.dtype().is_complex() {
+            return self.view_as_real()?.summed_into(&places.of_parts(), &[dims, &[2]].concat())?.view_as_complex();
+        }
         let (numel, device) = (dims.iter().product(), self.device());
         let overlapping = places.may_overlap();
         let dtype = if overlapping { self.dtype().widened() } else { self.dtype() };

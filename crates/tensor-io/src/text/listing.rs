@@ -10,19 +10,20 @@ use crate::checked::io_error;
 use crate::parsed::Parsed;
 use crate::{TensorInfo, host, json, limits};
 
-const VERSION: &str = "1";
 /// Values on a line of a vector, so that a change to one shows in a short line.
 const VECTOR_WIDTH: usize = 8;
 
 pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
-    writeln!(sink, "tensors {VERSION}")?;
+    writeln!(sink, "tensors {}", crate::binary::version_for(dict))?;
     for (key, value) in dict.metadata() {
         writeln!(sink, "meta {} {}", quote(key), quote(value))?;
     }
     for (name, tensor) in dict.iter() {
         writeln!(sink, "\ntensor {} {} {:?}", quote(name), tensor.dtype(), tensor.dims())?;
         let width = if let [_, .., last] = tensor.dims() { *last } else { VECTOR_WIDTH };
-        number::write_rows(sink, tensor, width, " ", number::ParsedAs::OwnDType)?;
+        let (tensor, width) =
+            &if tensor.dtype().is_complex() { (tensor.view_as_real()?, 2 * width) } else { (tensor.clone(), width) };
+        number::write_rows(sink, tensor, *width, " ", number::ParsedAs::OwnDType)?;
     }
     Ok(writeln!(sink, "\nend")?)
 }
@@ -59,7 +60,7 @@ pub fn starts(text: &str) -> bool {
 pub fn parse(text: &str) -> Result<Parsed> {
     let (mut source, mut lines_read) = (text.as_bytes(), 0);
     let mut parser = Parser::new(&mut source, &mut lines_read);
-    let Some(parsed) = parser.next_dict()? else { bail!(Format, "there is no line `tensors {VERSION}`") };
+    let Some(parsed) = parser.next_dict()? else { bail!(Format, "there is no line `tensors 1`") };
     parser.finish()?;
     Ok(parsed)
 }
@@ -88,11 +89,11 @@ impl<'a> Parser<'a> {
 
     fn dict(&mut self, first: &str) -> Result<Parsed> {
         match words(first).take(3).collect::<Vec<_>>()[..] {
-            ["tensors", VERSION] => {}
+            ["tensors", "1" | "2"] => {}
             ["tensors", other] => {
-                bail!(Unsupported, "unknown version {}: this library reads {VERSION}", excerpt(other))
+                bail!(Unsupported, "unknown version {}: this library reads 1 and 2", excerpt(other))
             }
-            _ => bail!(Format, "expected `tensors {VERSION}`, found {}", excerpt(first)),
+            _ => bail!(Format, "expected `tensors 1`, found {}", excerpt(first)),
         }
         let mut parsed = Parsed::default();
         loop {
@@ -129,7 +130,8 @@ impl<'a> Parser<'a> {
 
     /// Memory grows with the values that are there, whatever the shape claims.
     fn values(&mut self, name: &str, info: &TensorInfo) -> Result<Vec<u8>> {
-        let (dtype, count) = (info.dtype(), info.shape().numel());
+        let dtype = info.dtype().real();
+        let count = info.byte_len() / dtype.size();
         let mut bytes = Vec::new();
         while bytes.len() < info.byte_len() {
             for word in self.required_line()?.split_whitespace() {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::str::FromStr;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use tensor_core::internal::with_element;
+use tensor_core::internal::{ensure, with_element};
 use tensor_core::{DType, Result, Tensor, bf16, f16};
 
 /// The type as which a float's digits will be parsed. The shortest digits of an `f32` are another number as an `f64`.
@@ -23,6 +23,7 @@ pub fn write_rows(
     parsed_as: ParsedAs,
 ) -> Result<()> {
     let dtype = tensor.dtype();
+    ensure!(!dtype.is_complex(), Unsupported, "a table cannot hold complex numbers");
     for (index, element) in tensor.to_bytes()?.chunks_exact(dtype.size()).enumerate() {
         with_element!(dtype, bool as u8, T => pod_read_unaligned::<T>(element).write(sink, parsed_as))?;
         let ends_row = (index + 1) % width == 0 || index + 1 == tensor.numel();
@@ -36,7 +37,7 @@ pub fn parse_into(bytes: &mut Vec<u8>, word: &str, dtype: DType) -> Option<()> {
     match (dtype, word) {
         (DType::Bool, "0" | "false") => bytes.push(0),
         (DType::Bool, "1" | "true") => bytes.push(1),
-        (DType::Bool, _) => return None,
+        (DType::Bool | DType::C64 | DType::C128, _) => return None,
         _ => with_element!(dtype, bool as u8, T => bytes.extend_from_slice(bytes_of(&T::parse(word)?))),
     }
     Some(())

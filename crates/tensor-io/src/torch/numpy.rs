@@ -79,7 +79,15 @@ impl Pickle {
             Order::Masked => bail!(Unsupported, "it is a masked array: save `array.filled()`"),
         }
         let info = TensorInfo::new(element.dtype(), &dims)?;
-        Ok(View { storage: Storage::Inline(array.data), element, info, strides, offset: 0, negated: false })
+        Ok(View {
+            storage: Storage::Inline(array.data),
+            element,
+            info,
+            strides,
+            offset: 0,
+            negated: false,
+            conjugated: false,
+        })
     }
 
     /// A NumPy scalar as the Python value that it equals.
@@ -106,7 +114,7 @@ impl Pickle {
             DType::F64 => Value::Float(f64::from_bits(bits as u64)),
             // The shortest digits of the `f32`, as NumPy prints it.
             DType::F32 => Value::Float(f32::from_bits(bits as u32).to_string().parse().ok()?),
-            dtype if dtype.is_float() || (dtype == DType::U64 && bits < 0) => return None,
+            dtype if dtype.real().is_float() || (dtype == DType::U64 && bits < 0) => return None,
             _ => Value::Int(bits),
         })
     }

@@ -64,6 +64,7 @@ impl<'a> Storages<'a> {
             return Tensor::zeros(view.info.shape(), view.info.dtype(), device);
         }
         let tensor = self.take(view, device)?.as_strided(view.info.shape(), &view.strides[..], view.offset)?;
+        let tensor = if view.conjugated { tensor.conj()? } else { tensor };
         if view.negated { tensor.neg() } else { Ok(tensor) }
     }
 

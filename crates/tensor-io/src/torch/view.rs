@@ -8,7 +8,7 @@ use crate::element::{Element, Float8};
 use crate::{TensorInfo, limits};
 
 /// The class of a typed storage, and the dtype's own name.
-const DTYPES: [(&str, &str, DType); 13] = [
+const DTYPES: [(&str, &str, DType); 15] = [
     ("BoolStorage", "bool", DType::Bool),
     ("ByteStorage", "uint8", DType::U8),
     ("CharStorage", "int8", DType::I8),
@@ -22,6 +22,8 @@ const DTYPES: [(&str, &str, DType); 13] = [
     ("BFloat16Storage", "bfloat16", DType::BF16),
     ("FloatStorage", "float32", DType::F32),
     ("DoubleStorage", "float64", DType::F64),
+    ("ComplexFloatStorage", "complex64", DType::C64),
+    ("ComplexDoubleStorage", "complex128", DType::C128),
 ];
 
 /// Where a view's elements are.
@@ -41,6 +43,8 @@ pub struct View {
     pub offset: usize,
     /// The storage holds the values with the opposite sign.
     pub negated: bool,
+    /// It holds their complex conjugates.
+    pub conjugated: bool,
 }
 
 impl View {
@@ -126,9 +130,11 @@ impl Pickle {
         let start = storage.part.get(1).map_or(Ok(0), |&start| self.size(start))?;
         let offset = self.size(offset)?.saturating_add(start);
         // PyTorch has two flags.
-        let negated = (flags.map_or(&[][..], |&flags| self.entries(flags)).iter().take(8))
-            .any(|&[flag, value]| self.word(flag) == Some("neg") && matches!(self.values[value], Value::Bool(true)));
-        Ok(View { storage: Storage::Record(storage.key.into()), element, info, strides, offset, negated })
+        let [negated, conjugated] = ["neg", "conj"].map(|name| {
+            (flags.map_or(&[][..], |&flags| self.entries(flags)).iter().take(8))
+                .any(|&[flag, value]| self.word(flag) == Some(name) && matches!(self.values[value], Value::Bool(true)))
+        });
+        Ok(View { storage: Storage::Record(storage.key.into()), element, info, strides, offset, negated, conjugated })
     }
 }
 
@@ -152,8 +158,6 @@ pub fn element_size(class: &str) -> Option<usize> {
     match class {
         "UntypedStorage" | "QInt8Storage" | "QUInt8Storage" | "QUInt4x2Storage" | "QUInt2x4Storage" => Some(1),
         "QInt32Storage" => Some(4),
-        "ComplexFloatStorage" => Some(8),
-        "ComplexDoubleStorage" => Some(16),
         _ => parse_element(class, false).ok().map(Element::size),
     }
 }

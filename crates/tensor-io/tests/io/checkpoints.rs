@@ -114,8 +114,6 @@ fn odd_entries_hide_no_other() {
     let causes = [
         ("sparse", "sparse"),
         ("quantized", "quantized"),
-        ("complex", "complex"),
-        ("complex_array", "complex"),
         ("meta", "meta tensor"),
         ("module", "pickled module"),
         ("a.b", "duplicate name"),
@@ -123,8 +121,17 @@ fn odd_entries_hide_no_other() {
     for file in both_containers!("odd") {
         assert_refused(file, "tensor \"sparse\"");
         let reader = Reader::new(Cursor::new(file)).unwrap();
-        let read = reader.tensors().map(|(name, _)| (name, floats(&reader.read(name, &device()).unwrap())));
-        assert_eq!(read.collect::<Vec<_>>(), [("first", vec![1.0]), ("last", vec![4.0])]);
+        let read = reader.tensors().map(|(name, _)| {
+            (
+                name,
+                floats(&reader.read(name, &device()).and_then(|own| own.abs()?.cast(tensor_core::DType::F32)).unwrap()),
+            )
+        });
+        let (names, sizes): (Vec<_>, Vec<_>) = read.unzip();
+        assert_eq!(
+            (names, sizes.concat()),
+            (vec!["first", "complex", "complex_array", "last"], vec![1.0, 1.0, 1.0, 4.0])
+        );
         assert_eq!(reader.unreadable().len(), causes.len());
         for ((name, reason), (expected, cause)) in reader.unreadable().zip(causes) {
             assert!(name == expected && reason.to_string().contains(cause), "{name}: {reason}");

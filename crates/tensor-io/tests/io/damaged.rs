@@ -100,7 +100,7 @@ fn an_npy_dtype_is_read_as_numpy_reads_it() {
         assert_eq!(load(descr)[""].dtype().name(), dtype, "{descr}");
     }
     assert_eq!(load(">h")[""].item::<i16>().unwrap(), 1);
-    assert_refused(npy_of("complex64", "(0,)"), "(complex)");
+    assert_refused(npy_of("complex256", "(0,)"), "(complex long double)");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod access;
 mod checkpoints;
+mod complex;
 #[cfg(unix)]
 mod crashes;
 mod damaged;

@@ -62,6 +62,6 @@ fn a_bad_edit_is_refused_with_its_line() {
     assert_refused(file("tensor \"w\" u8 [2]\n1"), "line 4: tensor \"w\" has only 1");
     assert_refused(file("end"), "line 3: \"end\" follows");
     assert_refused(b"tensors 1\nmeta \"\xe9\" \"\"\nend", "not valid UTF-8");
-    assert_refused("tensors 2\nend", "line 1: unknown version");
+    assert_refused("tensors 3\nend", "line 1: unknown version");
     assert_refused("tensor \"w\" u8 [1]\n1\n", "line 1: expected `tensors 1`");
 }

@@ -63,7 +63,7 @@ impl Spectrogram {
                 samples.get(index.min(2 * (length - 1) - index)).copied().unwrap_or(0.0)
             };
             let part = Tensor::from_vec((0..count).map(mirrored).collect(), count, device)?;
-            let power = part.stft(options.clone())?.square()?.sum(-1)?;
+            let power = part.stft(options.clone())?.view_as_real()?.square()?.sum(-1)?;
             parts.push(autocast(DType::F32, || filters.matmul(&power))?);
         }
         let levels = Tensor::cat(&parts, 1)?.clamp_min(1e-10)?.log10()?;

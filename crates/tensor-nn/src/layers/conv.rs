@@ -1,7 +1,7 @@
 //! Convolutions over one, two or three dimensions, and their transposes.
 
 use tensor_core::internal::{ensure, op, resolve_shape};
-use tensor_core::{ConvOptions, Ints, Result, Tensor};
+use tensor_core::{ConvOptions, Ints, PadMode, Result, Tensor};
 
 use crate::module::optional;
 use crate::{Fill, Init, Layer, Module, Param};
@@ -123,6 +123,11 @@ convolution! {
 }
 
 impl<const D: usize> Conv<D> {
+    /// What the input is padded with, in place of zeros.
+    pub fn with_padding_mode(self, mode: impl Into<PadMode>) -> Self {
+        Conv { options: self.options.with_padding_mode(mode), ..self }
+    }
+
     /// See [`ConvOptions::with_same_padding`].
     pub fn with_same_padding(self) -> Self {
         Conv { options: self.options.with_same_padding(), ..self }

@@ -1,7 +1,7 @@
 //! The lookup table.
 
 use tensor_core::internal::{ensure, op};
-use tensor_core::{Result, Tensor, s};
+use tensor_core::{BagMode, BagOptions, Result, Tensor, s};
 
 use crate::{Fill, Init, Layer, Module, Param};
 
@@ -63,5 +63,48 @@ impl Layer for Embedding {
             Some(padding) => self.weight.tensor()?.embedding_with_padding(indices, padding),
             None => self.weight.tensor()?.embedding(indices),
         }
+    }
+}
+
+/// A table that reduces bags of its rows. As a [`Layer`] it takes a matrix of indices, with a bag in each row.
+#[doc = example!(
+    "let bags = EmbeddingBag::new(Embedding::new(10, 4, init)?, BagMode::Mean);",
+    "let (indices, offsets) = (Tensor::new([1, 2, 9], &cpu)?, Tensor::new([0, 2], &cpu)?);",
+    "assert_eq!(bags.forward_with(&indices, Some(&offsets), None)?.dims(), [2, 4]);",
+)]
+#[derive(Debug, Module)]
+pub struct EmbeddingBag {
+    #[module(flatten)]
+    table: Embedding,
+    #[module(skip)]
+    mode: BagMode,
+}
+
+impl EmbeddingBag {
+    /// The table's padding index, if it has one, is left out of every bag.
+    pub fn new(table: Embedding, mode: BagMode) -> EmbeddingBag {
+        EmbeddingBag { table, mode }
+    }
+
+    /// `[count, width]`.
+    pub fn weight(&self) -> &Param {
+        &self.table.weight
+    }
+
+    /// With `offsets`, where each bag starts in a vector of indices, and with `weights` for the terms of a sum.
+    #[track_caller]
+    pub fn forward_with(&self, indices: &Tensor, offsets: Option<&Tensor>, weights: Option<&Tensor>) -> Result<Tensor> {
+        let options = offsets.into_iter().fold(BagOptions::new(self.mode), BagOptions::with_offsets);
+        let options = weights.into_iter().fold(options, BagOptions::with_weights);
+        let options =
+            self.table.padding.into_iter().fold(options, |options, index| options.with_padding_index(index as i64));
+        self.weight().tensor()?.embedding_bag(indices, options)
+    }
+}
+
+impl Layer for EmbeddingBag {
+    #[track_caller]
+    fn forward(&self, indices: &Tensor) -> Result<Tensor> {
+        self.forward_with(indices, None, None)
     }
 }

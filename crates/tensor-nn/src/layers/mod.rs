@@ -6,6 +6,7 @@ mod bridge;
 mod conv;
 mod dropout;
 mod embedding;
+mod instance_norm;
 mod kv_cache;
 mod linear;
 mod norm;
@@ -24,7 +25,8 @@ pub use attention::{AttentionConfig, AttentionInputs, MultiHeadAttention};
 pub use bridge::Bridge;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::Dropout;
-pub use embedding::Embedding;
+pub use embedding::{Embedding, EmbeddingBag};
+pub use instance_norm::InstanceNorm;
 pub use kv_cache::KvCache;
 pub use linear::{Bias, Linear};
 pub use norm::{BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RmsNorm};
@@ -39,7 +41,7 @@ pub use reshape::{Flatten, Reshape};
 pub use sequential::{Lambda, Sequential};
 use tensor_core::{Result, Tensor};
 pub use transformer::{BlockConfig, SwiGlu, TransformerBlock};
-pub use upsample::Upsample;
+pub use upsample::{PixelShuffle, PixelUnshuffle, Upsample};
 
 use crate::Module;
 

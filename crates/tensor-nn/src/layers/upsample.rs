@@ -1,4 +1,4 @@
-//! The layer that resamples.
+//! The layers that change the size of pictures.
 
 use tensor_core::internal::{ensure, op};
 use tensor_core::{InterpolateMode, Ints, Result, Tensor};
@@ -21,6 +21,7 @@ pub struct Upsample {
 #[derive(Clone, Debug)]
 enum Target {
     Factor(usize),
+    Fractions(Vec<f64>),
     Size(Vec<i64>),
 }
 
@@ -28,6 +29,11 @@ impl Upsample {
     /// To `factor` times the input's size.
     pub fn by(factor: usize, mode: InterpolateMode) -> Upsample {
         Upsample { target: Target::Factor(factor), mode }
+    }
+
+    /// By any factors, one for each spatial dimension or one for all. Sizes are rounded down.
+    pub fn by_factors(factors: &[f64], mode: InterpolateMode) -> Upsample {
+        Upsample { target: Target::Fractions(factors.into()), mode }
     }
 
     /// To a fixed size.
@@ -42,6 +48,7 @@ impl Layer for Upsample {
         op("upsample", x, || {
             ensure!(x.rank() > 2, Shape, "the input must be [batch, channels, ..]");
             match &self.target {
+                Target::Fractions(factors) => x.interpolate_by(factors, self.mode),
                 Target::Size(size) => x.interpolate(size, self.mode),
                 Target::Factor(factor) => x.interpolate(
                     x.dims()[2..].iter().map(|size| size.saturating_mul(*factor)).collect::<Vec<_>>(),
@@ -49,5 +56,47 @@ impl Layer for Upsample {
                 ),
             }
         })
+    }
+}
+
+/// Turns channels into blocks of pixels, as [`Tensor::pixel_shuffle`] does.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct PixelShuffle {
+    #[module(skip)]
+    factor: usize,
+}
+
+impl PixelShuffle {
+    /// With blocks of this side.
+    pub fn new(factor: usize) -> PixelShuffle {
+        PixelShuffle { factor }
+    }
+}
+
+impl Layer for PixelShuffle {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.pixel_shuffle(self.factor)
+    }
+}
+
+/// Turns blocks of pixels into channels, as [`Tensor::pixel_unshuffle`] does.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct PixelUnshuffle {
+    #[module(skip)]
+    factor: usize,
+}
+
+impl PixelUnshuffle {
+    /// With blocks of this side.
+    pub fn new(factor: usize) -> PixelUnshuffle {
+        PixelUnshuffle { factor }
+    }
+}
+
+impl Layer for PixelUnshuffle {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.pixel_unshuffle(self.factor)
     }
 }

@@ -13,13 +13,19 @@
 
 mod binary;
 mod classes;
+mod ctc;
 mod distance;
 mod divergence;
+mod likelihood;
+mod margins;
 
 pub use binary::{BinaryCrossEntropy, binary_cross_entropy, binary_cross_entropy_with_logits};
 pub use classes::{CrossEntropy, Nll, cross_entropy, nll};
+pub use ctc::Ctc;
 pub use distance::{Distance, huber, l1, mse, smooth_l1};
 pub use divergence::{KlDiv, kl_div};
+pub use likelihood::{GaussianNll, PoissonNll};
+pub use margins::{CosineEmbedding, MarginRanking, TripletMargin};
 use tensor_core::internal::{ensure, raised, widened};
 use tensor_core::{DType, Result, Tensor};
 

@@ -1,5 +1,6 @@
 //! The tensors that a module owns: parameters, which are trained, and buffers, which are not.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use tensor_core::internal::op;
@@ -17,11 +18,28 @@ use super::slot::Slot;
     "assert_eq!(gain.tensor()?.item::<f32>()?, 1.5);",
 )]
 #[derive(Debug)]
-pub struct Param(
-    pub(crate) Arc<Slot>,
+pub struct Param(pub(crate) NamedSlot);
+
+#[derive(Clone, Debug)]
+pub(crate) struct NamedSlot {
+    slot: Arc<Slot>,
     /// Its name in the module that gave out this handle, by which an optimizer's state finds it again.
-    pub(crate) Option<Arc<str>>,
-);
+    pub name: Option<Arc<str>>,
+}
+
+impl From<Arc<Slot>> for NamedSlot {
+    fn from(slot: Arc<Slot>) -> NamedSlot {
+        NamedSlot { slot, name: None }
+    }
+}
+
+impl Deref for NamedSlot {
+    type Target = Arc<Slot>;
+
+    fn deref(&self) -> &Arc<Slot> {
+        &self.slot
+    }
+}
 
 /// A tensor that is saved, loaded and moved with its module but has no gradient, such as a running mean.
 #[doc = example!(
@@ -107,13 +125,13 @@ impl Param {
     )]
     #[track_caller]
     pub fn new(value: &Tensor) -> Result<Param> {
-        op("Param::new", value, || Ok(Param(Slot::filled(value, true)?, None)))
+        op("Param::new", value, || Ok(Param(Slot::filled(value, true)?.into())))
     }
 
     /// Another handle on the same cell.
     #[must_use]
     pub fn share(&self) -> Param {
-        Param(Arc::clone(&self.0), self.1.clone())
+        Param(self.0.clone())
     }
 
     /// What its gradient is stored under. Tied parameters have the same.

@@ -35,6 +35,12 @@ impl Form {
         Form { shape: tensor.shape().clone(), dtype: tensor.dtype(), device: tensor.device().clone() }
     }
 
+    /// With the two parts of complex numbers as a last dimension.
+    pub fn of_floats(self) -> Form {
+        let parts = if self.dtype.is_complex() { &[2][..] } else { &[] };
+        Form { shape: [&self.shape[..], parts].concat().into(), dtype: self.dtype.real(), device: self.device }
+    }
+
     /// `tensor` in this dtype, on this device, and computed, so that storing it cannot fail.
     pub fn adopt(&self, tensor: &Tensor) -> Result<Tensor> {
         let (tensor, Form { dtype, device, .. }) = (tensor.detach(), self);
@@ -54,7 +60,7 @@ impl Slot {
     }
 
     pub fn filled(value: &Tensor, tracked: bool) -> Result<Arc<Slot>> {
-        ensure!(!tracked || value.dtype().is_float(), DType, "only floats have gradients");
+        ensure!(!tracked || value.dtype().real().is_float(), DType, "only floats and complex numbers have gradients");
         value.evaluate()?;
         let slot = Slot::empty(Form::of(value), tracked);
         slot.replace(value);
@@ -94,7 +100,7 @@ impl Slot {
     pub fn set_tracked(&self, tracked: bool) {
         if !is_replayed(self.id) {
             let mut state = self.write();
-            state.tracked = tracked && state.form.dtype.is_float();
+            state.tracked = tracked && state.form.dtype.real().is_float();
             state.relink(self.id);
         }
     }
@@ -167,7 +173,7 @@ impl State {
     fn relink(&mut self, id: TensorId) {
         let Some(value) = &mut self.value else { return };
         self.form = Form::of(value);
-        self.tracked &= value.dtype().is_float() && value.quantization().is_none();
+        self.tracked &= value.dtype().real().is_float() && value.quantization().is_none();
         *value = if self.tracked { leaf_with_id(value, id) } else { value.detach() };
     }
 }

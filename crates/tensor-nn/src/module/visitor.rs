@@ -70,7 +70,8 @@ impl<'a> Visitor<'a> {
     /// Parameters and buffers. A tied one comes under each of its names.
     pub(super) fn slots(&self) -> impl Iterator<Item = (&str, &Slot)> {
         self.entries.iter().filter_map(|entry| match entry.item {
-            Item::Param(Param(slot, _)) | Item::Buffer(Buffer(slot)) => Some((entry.path.as_str(), &**slot)),
+            Item::Param(Param(slot)) => Some((entry.path.as_str(), &***slot)),
+            Item::Buffer(Buffer(slot)) => Some((entry.path.as_str(), &**slot)),
             _ => None,
         })
     }
@@ -87,8 +88,11 @@ impl<'a> Visitor<'a> {
     /// A handle on each of [`params`](Self::params), which remembers its name unless that is only a place in a list.
     pub(super) fn handles(&self) -> impl Iterator<Item = (&str, Param)> {
         self.params().map(|(name, param)| {
-            let is_telling = !self.began_at_list && !name.is_empty();
-            (name, Param(Arc::clone(&param.0), if is_telling { Some(name.into()) } else { param.1.clone() }))
+            let mut handle = param.share();
+            if !self.began_at_list && !name.is_empty() {
+                handle.0.name = Some(name.into());
+            }
+            (name, handle)
         })
     }
 

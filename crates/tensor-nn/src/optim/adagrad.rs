@@ -76,7 +76,7 @@ impl Rule for Settings {
     }
 
     fn apply<'f>(&self, element: Element<'f>, moments: &mut [Expr<'f>]) -> Expr<'f> {
-        let (gradient, [steps, _]) = (element.penalized_gradient(), element.factors);
+        let (gradient, [steps, ..]) = (element.penalized_gradient(), element.factors);
         moments[0] = gradient.square() + moments[0];
         let mut divisor = moments[0].sqrt() + self.eps;
         if self.lr_decay != 0.0 {

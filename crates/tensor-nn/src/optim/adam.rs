@@ -1,10 +1,10 @@
 //! Adam and AdamW.
 
 use tensor_core::Result;
-use tensor_core::internal::{Expr, ensure};
+use tensor_core::internal::Expr;
 
 use super::Group;
-use super::engine::{Element, Engine, Rule, check_non_negative};
+use super::engine::{Element, Engine, Rule, check_betas, check_non_negative};
 use super::steps::{Number, Steps};
 use crate::Param;
 
@@ -85,8 +85,7 @@ adam! {
 
 impl Rule for Settings {
     fn check(&self) -> Result<()> {
-        let in_range = self.betas.iter().all(|beta| (0.0..1.0).contains(beta));
-        ensure!(in_range, InvalidArgument, "the betas must be at least 0 and below 1, not {:?}", self.betas);
+        check_betas(self.betas)?;
         check_non_negative(&[("eps", self.eps)])
     }
 
@@ -94,13 +93,13 @@ impl Rule for Settings {
         &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
     }
 
-    fn factors(&self, steps: &Steps) -> Result<[Number; 2]> {
-        Ok([steps.debias(self.betas[0])?, steps.debias(self.betas[1])?])
+    fn factors(&self, steps: &Steps) -> Result<[Number; 3]> {
+        Ok([steps.debias(self.betas[0])?, steps.debias(self.betas[1])?, Number::Host(0.0)])
     }
 
     // Each line goes on from the value before it, which a backend can then keep in a register.
     fn apply<'f>(&self, element: Element<'f>, moments: &mut [Expr<'f>]) -> Expr<'f> {
-        let Element { mut value, factors: [debias_mean, debias_square], lr, weight_decay, .. } = element;
+        let Element { mut value, factors: [debias_mean, debias_square, _], lr, weight_decay, .. } = element;
         let [beta1, beta2] = self.betas;
         let gradient = if self.decoupled { element.gradient } else { element.penalized_gradient() };
         if self.decoupled && weight_decay != 0.0 {

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use tensor_core::internal::{Arg, Class, Expr, bail, ensure, make_writable, op, update};
-use tensor_core::{DType, Gradients, Result, StateDict, Tensor, TensorId};
+use tensor_core::internal::{
+    Arg, Class, Expr, bail, edit_floats, ensure, make_writable, op, pointwise, update, without_autocast,
+};
+use tensor_core::{DType, Gradients, Result, StateDict, Tensor, TensorId, no_grad};
 
 use super::state::State;
 use super::steps::{Number, Steps};
@@ -24,8 +26,19 @@ pub(super) trait Rule {
     }
 
     /// What the update needs of the step count, which includes this step.
-    fn factors(&self, steps: &Steps) -> Result<[Number; 2]> {
-        Ok([steps.0.clone(), Number::Host(0.0)])
+    fn factors(&self, steps: &Steps) -> Result<[Number; 3]> {
+        Ok([steps.0.clone(), Number::Host(0.0), Number::Host(0.0)])
+    }
+
+    /// The state that [`precondition`](Rule::precondition) keeps for a parameter of this shape.
+    fn summaries(&self, _shape: &[usize]) -> Result<Vec<Summary>> {
+        Ok(Vec::new())
+    }
+
+    /// For a rule that is not elementwise: replaces the summaries, and gives what stands for the gradient and the
+    /// factors.
+    fn precondition(&self, _whole: &Whole<'_>, _summaries: &mut [Tensor]) -> Result<Option<(Tensor, [Number; 3])>> {
+        Ok(None)
     }
 
     /// One element's new value. It also replaces the moments.
@@ -37,15 +50,58 @@ pub(super) trait Rule {
 pub(super) struct Element<'f> {
     pub value: Expr<'f>,
     pub gradient: Expr<'f>,
-    pub factors: [Expr<'f>; 2],
+    pub factors: [Expr<'f>; 3],
     pub lr: f64,
     pub weight_decay: f64,
+}
+
+/// A tensor of state with a shape of its own.
+pub(super) struct Summary {
+    pub name: &'static str,
+    pub shape: Vec<usize>,
+    pub initial: f64,
+}
+
+/// A parameter at a step, as tensors.
+pub(super) struct Whole<'a> {
+    pub param: &'a Param,
+    pub gradient: &'a Tensor,
+    steps: &'a Steps,
+    pub lr: f64,
+}
+
+impl Whole<'_> {
+    /// The number of this step, in the finest float of the device.
+    pub fn step(&self) -> Result<Tensor> {
+        let device = self.gradient.device();
+        let dtype = if device.supports(DType::F64) { DType::F64 } else { DType::F32 };
+        match &self.steps.0 {
+            Number::Host(count) => Tensor::full((), *count, dtype, device),
+            Number::Device(count) => count.cast(dtype),
+        }
+    }
+
+    /// A function of that number.
+    pub fn of_step(&self, formula: impl for<'f> FnOnce(Expr<'f>) -> Expr<'f>) -> Result<Tensor> {
+        let step = self.step()?;
+        pointwise([&step], step.dtype(), |[step]| formula(step))
+    }
 }
 
 impl<'f> Element<'f> {
     /// The gradient with an L2 penalty's.
     pub fn penalized_gradient(&self) -> Expr<'f> {
         if self.weight_decay == 0.0 { self.gradient } else { self.gradient + self.value * self.weight_decay }
+    }
+
+    /// The value after a weight decay that is apart from the gradient.
+    pub fn decayed_value(&self) -> Expr<'f> {
+        if self.weight_decay == 0.0 { self.value } else { self.value * (1.0 - self.lr * self.weight_decay) }
+    }
+
+    /// The value and the gradient, with the weight decay in one of them.
+    pub fn decayed(&self, decoupled: bool) -> (Expr<'f>, Expr<'f>) {
+        if decoupled { (self.decayed_value(), self.gradient) } else { (self.value, self.penalized_gradient()) }
     }
 }
 
@@ -73,6 +129,30 @@ pub(super) fn check_non_negative(settings: &[(&str, f64)]) -> Result<()> {
             "{name} must be finite and at least 0, not {value}"
         );
     }
+    Ok(())
+}
+
+/// The gradient and the factors of a pass. They and the new summaries are computed, so that the pass cannot fail.
+fn precondition(
+    rule: &dyn Rule,
+    whole: &Whole<'_>,
+    summaries: &mut [(&'static str, Tensor)],
+    taken: Option<&Tensor>,
+) -> Result<(Tensor, [Number; 3])> {
+    let mut updated: Vec<Tensor> = summaries.iter().map(|(_, summary)| summary.clone()).collect();
+    let Some((gradient, factors)) = without_autocast(|| rule.precondition(whole, &mut updated))? else {
+        return Ok((whole.gradient.clone(), rule.factors(whole.steps)?));
+    };
+    for ((_, summary), new) in summaries.iter_mut().zip(updated) {
+        *summary = taken.map_or(Ok(new.clone()), |taken| taken.where_cond(&new, &*summary))?.cast(summary.dtype())?;
+        summary.evaluate()?;
+    }
+    gradient.evaluate().map(|()| (gradient, factors))
+}
+
+pub(super) fn check_betas(betas: [f64; 2]) -> Result<()> {
+    let in_range = betas.iter().all(|beta| (0.0..1.0).contains(beta));
+    ensure!(in_range, InvalidArgument, "the betas must be at least 0 and below 1, not {betas:?}");
     Ok(())
 }
 
@@ -104,23 +184,28 @@ impl Engine {
                 let Some(gradient) = gradients.get(&*param).filter(|_| !param.is_frozen()) else { continue };
                 gradient.evaluate()?;
                 param.update(make_writable)?;
-                let form = param.0.form();
+                // As in PyTorch, each part of a complex number is a parameter of its own.
+                let gradient = &if gradient.dtype().is_complex() { gradient.view_as_real()? } else { gradient.clone() };
+                let form = param.0.form().of_floats();
                 let taken = condition.map(|taken| taken.reshape(())?.to_device(&form.device)).transpose()?;
                 taken.as_ref().map(Tensor::evaluate).transpose()?;
-                let next = state.prepare(rule, &form, taken.as_ref())?;
+                let mut next = state.prepare(rule, &form, taken.as_ref())?;
                 let (lr, weight_decay) = (self.lr * *lr_scale, weight_decay.unwrap_or(self.weight_decay));
-                let pass = Pass { rule, gradient, taken, factors: rule.factors(&next.steps)?, lr, weight_decay };
+                let whole = Whole { param, gradient, steps: &next.steps, lr };
+                let (gradient, factors) = no_grad(|| precondition(rule, &whole, &mut next.summaries, taken.as_ref()))?;
+                let pass = Pass { rule, gradient, taken, factors, lr, weight_decay };
                 prepared.push((param, state, next, pass));
             }
             prepared.into_iter().try_for_each(|(param, state, next, pass)| {
                 state.advance_to(next);
-                param.update(|value| match &mut state.moments[..] {
+                let run = |value: &mut Tensor| match &mut state.moments[..] {
                     [] => pass.run([value]),
                     [a] => pass.run([value, &mut a.1]),
                     [a, b] => pass.run([value, &mut a.1, &mut b.1]),
                     [a, b, c] => pass.run([value, &mut a.1, &mut b.1, &mut c.1]),
                     _ => unreachable!("a rule keeps three moments at most"),
-                })
+                };
+                param.update(|value| edit_floats(value, run))
             })
         })
     }
@@ -159,7 +244,9 @@ impl Engine {
                 "parameter {position} is on {device}, its gradient on {}",
                 gradient.device()
             );
-            ensure!(gradient.dtype().is_float(), DType, "the gradient of parameter {position} is {}", gradient.dtype());
+            let is_alike =
+                gradient.dtype().real().is_float() && gradient.dtype().is_complex() == value.dtype().is_complex();
+            ensure!(is_alike, DType, "the gradient of parameter {position} is {}", gradient.dtype());
         }
         Ok(())
     }
@@ -193,7 +280,7 @@ impl Engine {
             ensure!(saved == own, Format, "the state is of an optimizer with {saved} parameters, and this has {own}");
             let (mut rest, mut states) = (dict.clone(), Vec::new());
             for (member, position) in self.members.iter().zip(identity::saved_positions(&self.params(), dict)?) {
-                states.push(State::take(&mut rest, position, rule, member.param.0.form())?);
+                states.push(State::take(&mut rest, position, rule, member.param.0.form().of_floats())?);
             }
             if let Some(name) = rest.names().next() {
                 bail!(Format, "the state is of another kind of optimizer: this one keeps no {name:?}");
@@ -208,9 +295,9 @@ impl Engine {
 /// One parameter's update.
 struct Pass<'a> {
     rule: &'a dyn Rule,
-    gradient: &'a Tensor,
+    gradient: Tensor,
     taken: Option<Tensor>,
-    factors: [Number; 2],
+    factors: [Number; 3],
     lr: f64,
     weight_decay: f64,
 }
@@ -220,10 +307,11 @@ impl Pass<'_> {
     fn run<const M: usize>(&self, targets: [&mut Tensor; M]) -> Result<()> {
         let (class, lr, weight_decay) = (Class::of(targets[0].dtype()), self.lr, self.weight_decay);
         let taken = self.taken.as_ref().map_or(Arg::Scalar(true.into()), Arg::Tensor);
-        let args = [Arg::Tensor(self.gradient), taken, self.factors[0].arg(), self.factors[1].arg()];
-        update(targets, args, class, |old, [gradient, taken, first, second]| {
+        let args =
+            [Arg::Tensor(&self.gradient), taken, self.factors[0].arg(), self.factors[1].arg(), self.factors[2].arg()];
+        update(targets, args, class, |old, [gradient, taken, factors @ ..]| {
             let mut new = old;
-            let element = Element { value: old[0], gradient, factors: [first, second], lr, weight_decay };
+            let element = Element { value: old[0], gradient, factors, lr, weight_decay };
             new[0] = self.rule.apply(element, &mut new[1..]);
             if self.taken.is_some() {
                 std::array::from_fn(|target| taken.select(new[target], old[target]))

@@ -14,7 +14,7 @@ use crate::Param;
 pub(super) fn save(params: &[&Param], dict: &mut StateDict) {
     for (position, (param, rank)) in params.iter().zip(ranks(params)).enumerate() {
         dict.set_metadata(format!("{position}.rank"), rank);
-        if let Some(name) = &param.1 {
+        if let Some(name) = &param.0.name {
             dict.set_metadata(format!("{position}.name"), name);
         }
     }
@@ -26,7 +26,7 @@ pub(super) fn saved_positions(params: &[&Param], dict: &StateDict) -> Result<Vec
         return Ok(positions);
     }
     for (position, param) in params.iter().enumerate() {
-        if let Some((saved, own)) = dict.metadata().get(&format!("{position}.name")).zip(param.1.as_deref()) {
+        if let Some((saved, own)) = dict.metadata().get(&format!("{position}.name")).zip(param.0.name.as_deref()) {
             ensure!(
                 is_inside(saved, own) || is_inside(own, saved),
                 Format,
@@ -55,7 +55,7 @@ fn is_inside(long: &str, short: &str) -> bool {
 fn positions_by_name(params: &[&Param], dict: &StateDict) -> Option<Vec<usize>> {
     let named = |position| Some((dict.metadata().get(&format!("{position}.name"))?.as_str(), position));
     let mut unclaimed: HashMap<&str, usize> = (0..params.len()).map(named).collect::<Option<_>>()?;
-    params.iter().map(|param| unclaimed.remove(param.1.as_deref()?)).collect()
+    params.iter().map(|param| unclaimed.remove(param.0.name.as_deref()?)).collect()
 }
 
 /// For each, how many of its shape were made before it.

@@ -22,6 +22,12 @@
 #[macro_use]
 mod engine;
 
+mod adadelta;
+mod adafactor;
+mod muon;
+mod nadam;
+mod radam;
+
 mod adagrad;
 mod adam;
 mod clip;
@@ -35,11 +41,16 @@ mod sgd;
 mod state;
 mod steps;
 
+pub use adadelta::Adadelta;
+pub use adafactor::Adafactor;
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
 pub use clip::{clip_grad_norm, clip_grad_value};
 pub use group::Group;
+pub use muon::Muon;
+pub use nadam::NAdam;
 pub use plateau::Plateau;
+pub use radam::RAdam;
 pub use rmsprop::RmsProp;
 pub use scaler::LossScaler;
 pub use schedule::{OneCycle, Schedule};

@@ -69,7 +69,7 @@ impl Rule for Settings {
     }
 
     fn apply<'f>(&self, element: Element<'f>, moments: &mut [Expr<'f>]) -> Expr<'f> {
-        let (mut direction, [steps, _]) = (element.penalized_gradient(), element.factors);
+        let (mut direction, [steps, ..]) = (element.penalized_gradient(), element.factors);
         if let [velocity] = moments {
             let push = match self.dampening {
                 0.0 => direction,

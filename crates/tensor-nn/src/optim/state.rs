@@ -3,7 +3,7 @@
 use tensor_core::internal::{ensure, make_writable, widened};
 use tensor_core::{Result, StateDict, Tensor};
 
-use super::engine::Rule;
+use super::engine::{Rule, Summary};
 use super::steps::{Number, Steps};
 use crate::module::Form;
 
@@ -12,17 +12,19 @@ pub(super) struct State {
     pub steps: Steps,
     /// Empty until the first step.
     pub moments: Vec<(&'static str, Tensor)>,
+    summaries: Vec<(&'static str, Tensor)>,
 }
 
 /// The count after the coming step, and the moments that it starts from if those are new.
 pub(super) struct Next {
     pub steps: Steps,
     moments: Option<Vec<(&'static str, Tensor)>>,
+    pub summaries: Vec<(&'static str, Tensor)>,
 }
 
 impl State {
     pub fn new() -> State {
-        State { steps: Steps(Number::Host(0.0)), moments: Vec::new() }
+        State { steps: Steps(Number::Host(0.0)), moments: Vec::new(), summaries: Vec::new() }
     }
 
     /// Does all that can fail in a step, and changes no value. It is `taken`, a bool on the parameter's device, or always.
@@ -30,9 +32,14 @@ impl State {
         let form = Form { dtype: widened(param.dtype), ..param.clone() };
         let fits = |(_, moment): &(_, Tensor)| moment.dtype() == form.dtype && *moment.device() == form.device;
         let steps = self.steps.advanced(taken, &form)?;
+        let summary = |(place, Summary { name, shape, initial }): (usize, Summary)| match self.summaries.get(place) {
+            Some((_, kept)) => Ok((name, form.adopt(kept)?)),
+            None => Ok((name, Tensor::full(shape, initial, form.dtype, &form.device)?)),
+        };
+        let summaries = rule.summaries(&form.shape)?.into_iter().enumerate().map(summary).collect::<Result<_>>()?;
         if self.moments.iter().map(|(name, _)| name).eq(rule.moments()) && self.moments.iter().all(fits) {
             self.moments.iter_mut().try_for_each(|(_, moment)| make_writable(moment))?;
-            return Ok(Next { steps, moments: None });
+            return Ok(Next { steps, moments: None, summaries });
         }
         // It is the first step, or the parameter has been moved or cast.
         let moments = rule.moments().iter().map(|&name| {
@@ -42,11 +49,11 @@ impl State {
             };
             make_writable(&mut moment).map(|()| (name, moment))
         });
-        Ok(Next { steps, moments: Some(moments.collect::<Result<_>>()?) })
+        Ok(Next { steps, moments: Some(moments.collect::<Result<_>>()?), summaries })
     }
 
-    pub fn advance_to(&mut self, Next { steps, moments }: Next) {
-        self.steps = steps;
+    pub fn advance_to(&mut self, Next { steps, moments, summaries }: Next) {
+        (self.steps, self.summaries) = (steps, summaries);
         if let Some(moments) = moments {
             self.moments = moments;
         }
@@ -57,7 +64,12 @@ impl State {
             Number::Host(count) => dict.set_metadata(format!("{position}.step"), count),
             Number::Device(count) => drop(dict.insert(format!("{position}.step"), count.clone())),
         }
-        dict.extend(self.moments.iter().map(|(name, moment)| (format!("{position}.{name}"), moment.clone())));
+        dict.extend(
+            self.moments
+                .iter()
+                .chain(&self.summaries)
+                .map(|(name, moment)| (format!("{position}.{name}"), moment.clone())),
+        );
     }
 
     /// Removes one parameter's state from `dict`.
@@ -67,21 +79,20 @@ impl State {
             Some(count) => Number::Device(form.adopt(&count.reshape(()).map_err(|error| error.context(&key))?)?),
             None => Number::Host(dict.parse_metadata::<u64>(&key)? as f64),
         };
-        let (mut moments, has_stepped) = (Vec::new(), !matches!(steps, Number::Host(0.0)));
-        for &name in rule.moments().iter().filter(|_| has_stepped) {
+        let mut take = |name: &'static str, shape: &[usize]| {
             let key = format!("{position}.{name}");
-            let moment =
+            let saved =
                 dict.require(&key).map_err(|error| error.context("the state is of another kind of optimizer"))?;
-            ensure!(
-                *moment.shape() == form.shape,
-                Format,
-                "{key:?} is {}, its parameter {}",
-                moment.shape(),
-                form.shape
-            );
-            moments.push((name, form.adopt(moment)?));
+            ensure!(saved.dims() == shape, Format, "{key:?} is {}, its parameter {}", saved.shape(), form.shape);
+            let adopted = form.adopt(saved)?;
             dict.remove(&key);
+            Ok((name, adopted))
+        };
+        if matches!(steps, Number::Host(0.0)) {
+            return Ok(State::new());
         }
-        Ok(State { steps: Steps(steps), moments })
+        let moments = rule.moments().iter().map(|name| take(name, &form.shape)).collect::<Result<_>>()?;
+        let summaries = rule.summaries(&form.shape)?.into_iter().map(|summary| take(summary.name, &summary.shape));
+        Ok(State { steps: Steps(steps), moments, summaries: summaries.collect::<Result<_>>()? })
     }
 }

@@ -14,7 +14,7 @@ pub(super) enum Number {
 }
 
 impl Number {
-    fn computed(tensor: Tensor) -> Result<Number> {
+    pub fn computed(tensor: Tensor) -> Result<Number> {
         tensor.evaluate().map(|()| Number::Device(tensor))
     }
 

@@ -3,6 +3,7 @@
 mod attention;
 mod checkpoints;
 mod data;
+mod distributions;
 mod failures;
 mod fixture;
 mod gradients;
@@ -14,6 +15,7 @@ mod losses;
 mod mixed_precision;
 mod modules;
 mod optimizers;
+mod pictures;
 mod pytorch;
 mod resume;
 mod schedules;

@@ -9,12 +9,18 @@ use crate::fixture::*;
 pub type Build = fn(Vec<Param>) -> Box<dyn Optimizer>;
 
 /// Each optimizer with all of its state in use.
-pub const ALL: [Build; 5] = [
+/// So many at the start of [`ALL`] keep only elementwise state, and are in the stored checkpoints.
+pub const ELEMENTWISE: usize = 5;
+pub const ALL: [Build; 9] = [
     |params| Box::new(Sgd::new(params).with_lr(0.1).with_momentum(0.9).with_dampening(0.5).with_weight_decay(0.1)),
     |params| Box::new(Adagrad::new(params).with_lr(0.1).with_lr_decay(0.5).with_initial_accumulator_value(1.0)),
     |params| Box::new(RmsProp::new(params).with_lr(0.1).with_momentum(0.5).with_centered(true)),
     |params| Box::new(Adam::new(params).with_lr(0.1).with_amsgrad(true).with_weight_decay(0.1)),
     |params| Box::new(AdamW::new(params).with_lr(0.1).with_weight_decay(0.1)),
+    |params| Box::new(RAdam::new(params).with_lr(0.1).with_betas(0.5, 0.8)),
+    |params| Box::new(NAdam::new(params).with_lr(0.1).with_weight_decay(0.1)),
+    |params| Box::new(Adadelta::new(params).with_lr(0.1).with_eps(0.01)),
+    |params| Box::new(Adafactor::new(params).with_lr(0.1).with_weight_decay(0.1)),
 ];
 
 pub fn gradients_of(param: &Param, gradient: Tensor) -> Gradients {
@@ -51,7 +57,7 @@ fn a_transposed_parameter_is_updated_element_for_element() -> Result<()> {
 
 #[test]
 fn a_step_is_one_pass_for_each_parameter_and_allocates_nothing() -> Result<()> {
-    for build in ALL {
+    for build in &ALL[..ELEMENTWISE] {
         let device = separate_device();
         let init = &mut Init::random(0, &device);
         let model = Sequential::new()
@@ -218,5 +224,46 @@ fn state_finds_the_parameters_of_a_module_by_name() -> Result<()> {
     }
     let only = |place: usize| Sgd::new([saved.parameters().remove(place)]).with_momentum(0.5);
     assert_refused(only(1).load_state_dict(&only(0).state_dict()), "state 0 is of a, not b");
+    Ok(())
+}
+
+#[test]
+fn muon_resumes_skips_a_step_and_takes_only_matrices() -> Result<()> {
+    let [first, second] = [(); 2].map(|()| Param::new(&wave(&[3, 2], 0.0)).unwrap());
+    let (mut straight, mut resumed) = (Muon::new([first.share()]), Muon::new([second.share()]));
+    for step in 0..3 {
+        let gradient = wave(&[3, 2], f64::from(step));
+        straight.step(&gradients_of(&first, gradient.clone()))?;
+        resumed.step_if(&gradients_of(&second, gradient.mul(f64::NAN)?), &scalar(0.0).gt(1)?)?;
+        resumed.step(&gradients_of(&second, gradient))?;
+        let saved = resumed.state_dict();
+        resumed = Muon::new([second.share()]);
+        resumed.load_state_dict(&saved)?;
+    }
+    assert_eq!(values(&first.tensor()?), values(&second.tensor()?));
+    let bias = Param::new(&scalar(0.0))?;
+    assert_refused(Muon::new([bias.share()]).step(&gradients_of(&bias, scalar(1.0))), "only matrices");
+    Ok(())
+}
+
+#[test]
+fn a_complex_parameter_trains_and_resumes_as_its_two_parts_would() -> Result<()> {
+    for build in &ALL[..ALL.len() - 1] {
+        let layer = Linear::new(3, 2, &mut init().with_dtype(DType::C128))?;
+        let parts = layer
+            .parameters()
+            .iter()
+            .map(|param| Param::new(&param.tensor()?.view_as_real()?))
+            .collect::<Result<Vec<_>>>()?;
+        let (mut complex, mut real, x) =
+            (build(layer.parameters()), build(parts.parameters()), wave(&[4, 3, 2], 0.0).view_as_complex()?);
+        for _ in 0..3 {
+            complex.step(&layer.forward(&x)?.abs()?.sum(..)?.backward()?)?;
+            complex.load_state_dict(&complex.state_dict())?;
+            let [weight, bias] = [0, 1].map(|which| parts[which].tensor().and_then(|parts| parts.view_as_complex()));
+            real.step(&x.linear(&weight?, Some(&bias?))?.abs()?.sum(..)?.backward()?)?;
+        }
+        assert_close(&layer.weight().tensor()?.view_as_real()?, &values(&parts[0].tensor()?), 1e-12);
+    }
     Ok(())
 }

@@ -6,7 +6,7 @@ use tensor_nn::optim::{LossScaler, Optimizer, Plateau, Schedule};
 use tensor_nn::*;
 
 use crate::fixture::*;
-use crate::optimizers::{ALL, Build};
+use crate::optimizers::{ALL, Build, ELEMENTWISE};
 
 struct Run {
     model: Sequential,
@@ -94,7 +94,7 @@ fn check_stored(file: &str) -> Result<()> {
     let device = tensor_cpu::device();
     let path = format!("{}/tests/nn/data/{file}", env!("CARGO_MANIFEST_DIR"));
     let stored = tensor_io::load(path, &device)?;
-    for (position, build) in ALL.into_iter().enumerate() {
+    for (position, build) in ALL.into_iter().take(ELEMENTWISE).enumerate() {
         let mut unbroken = Run::new(build, 4, &mut Init::random(4, &device))?;
         (0..5).try_for_each(|_| unbroken.advance(true))?;
         let checkpoint = stored.nested(&position.to_string());

@@ -1,6 +1,9 @@
 //! Neural network layers.
 
-use tensor_core::{AttentionOptions, ConvOptions, InterpolateMode, PoolOptions, Result, Tensor};
+use tensor_core::{
+    AttentionOptions, BagMode, BagOptions, ConvOptions, Error, ErrorKind, InterpolateMode, PadMode, PoolOptions,
+    Result, Tensor,
+};
 
 use super::Args;
 
@@ -28,6 +31,15 @@ table! { args;
     "group_norm" => {
         let [weight, bias] = affine(args);
         args.input().group_norm(args.get("num_groups"), weight, bias, args.float("eps"))
+    },
+    "instance_norm" => instance_norm(args),
+    "embedding_bag" => embedding_bag(args),
+    "conv2d_padding_mode" => {
+        let modes = [("reflect", PadMode::Reflect), ("replicate", PadMode::Replicate), ("circular", PadMode::Circular)];
+        convolve(args, Tensor::conv2d, ConvOptions::new().with_padding_mode(args.choice("padding_mode", modes)))
+    },
+    "max_pool2d_with_indices" => {
+        args.input().max_pool2d_with_indices(pool_options(args).with_dilation(args.ints("dilation")))
     },
     "batch_norm" => batch_norm(args),
     "normalize" => args.input().normalize(args.float("p"), args.int("dim"), args.float("eps")),
@@ -58,7 +70,7 @@ fn pool_options(args: &Args) -> PoolOptions {
         .with_ceil_mode(args.get("ceil_mode"))
 }
 
-fn interpolate_mode(args: &Args) -> InterpolateMode {
+pub fn interpolate_mode(args: &Args) -> InterpolateMode {
     let align_corners = args.get("align_corners");
     let modes = [
         ("nearest", InterpolateMode::Nearest),
@@ -99,4 +111,35 @@ fn attention(args: &Args) -> Result<Tensor> {
         options = options.with_scale(scale);
     }
     args.tensor("query").scaled_dot_product_attention(args.tensor("key"), args.tensor("value"), options)
+}
+
+fn instance_norm(args: &Args) -> Result<Vec<Tensor>> {
+    let ([weight, bias], eps) = (affine(args), args.float("eps"));
+    let mut running =
+        args.optional_tensor("running_mean").map(|mean| [mean, args.tensor("running_var")].map(Tensor::clone));
+    if !args.get::<bool>("use_input_stats") {
+        let [mean, var] = running.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidArgument, "`batch_norm` cannot be called without statistics")
+        })?;
+        return Ok(vec![args.input().batch_norm(&mean, &var, weight, bias, eps)?]);
+    }
+    let output = args.input().instance_norm(
+        running.as_mut().map(|[mean, var]| (mean, var)),
+        weight,
+        bias,
+        args.float("momentum"),
+        eps,
+    )?;
+    Ok([output].into_iter().chain(running.into_iter().flatten()).collect())
+}
+
+fn embedding_bag(args: &Args) -> Result<Tensor> {
+    let mut options =
+        BagOptions::new(args.choice("mode", [("sum", BagMode::Sum), ("mean", BagMode::Mean), ("max", BagMode::Max)]));
+    if let Some(offsets) = args.optional_tensor("offsets") {
+        options = options.with_offsets(&offsets.pad([0, -i64::from(args.get::<bool>("include_last_offset"))], 0)?);
+    }
+    options = args.optional_tensor("per_sample_weights").into_iter().fold(options, BagOptions::with_weights);
+    options = args.optional("padding_idx", Args::int).into_iter().fold(options, BagOptions::with_padding_index);
+    args.tensor("weight").embedding_bag(args.tensor("indices"), options)
 }

@@ -1,7 +1,10 @@
 //! The losses.
 
 use tensor_core::{Result, Tensor};
-use tensor_nn::loss::{BinaryCrossEntropy, CrossEntropy, Distance, KlDiv, Nll, Reduction};
+use tensor_nn::loss::{
+    BinaryCrossEntropy, CosineEmbedding, CrossEntropy, Ctc, Distance, GaussianNll, KlDiv, MarginRanking, Nll,
+    PoissonNll, Reduction, TripletMargin,
+};
 
 use super::Args;
 
@@ -18,6 +21,33 @@ table! { args;
         binary(with(BinaryCrossEntropy::on_logits(), BinaryCrossEntropy::with_pos_weight, args, "pos_weight"), args)
     },
     "kl_div" => kl_div(args),
+    "ctc_loss" => {
+        let loss = Ctc::new().with_blank(args.get("blank")).with_zero_infinity(args.get("zero_infinity"));
+        let [frames, lengths]: [Vec<usize>; 2] = ["input_lengths", "target_lengths"].map(|name| args.get(name));
+        let log_probs = args.tensor("logits").log_softmax(-1)?;
+        loss.with_reduction(reduction(args)).compute(&log_probs, args.tensor("targets"), &frames, &lengths)
+    },
+    "cosine_embedding_loss" => {
+        let loss = CosineEmbedding::new().with_margin(args.float("margin")).with_reduction(reduction(args));
+        loss.compute(args.tensor("input1"), args.tensor("input2"), args.tensor("target"))
+    },
+    "margin_ranking_loss" => {
+        let loss = MarginRanking::new().with_margin(args.float("margin")).with_reduction(reduction(args));
+        loss.compute(args.tensor("input1"), args.tensor("input2"), args.tensor("target"))
+    },
+    "triplet_margin_loss" => {
+        let loss = TripletMargin::new().with_margin(args.float("margin")).with_p(args.float("p"));
+        let loss = loss.with_eps(args.float("eps")).with_swap(args.get("swap")).with_reduction(reduction(args));
+        loss.compute(args.tensor("anchor"), args.tensor("positive"), args.tensor("negative"))
+    },
+    "gaussian_nll_loss" => {
+        let loss = GaussianNll::new().with_full(args.get("full")).with_eps(args.float("eps"));
+        loss.with_reduction(reduction(args)).compute(args.input(), args.tensor("target"), args.tensor("var"))
+    },
+    "poisson_nll_loss" => {
+        let loss = PoissonNll::new().with_log_input(args.get("log_input")).with_full(args.get("full"));
+        loss.with_eps(args.float("eps")).with_reduction(reduction(args)).compute(args.input(), args.tensor("target"))
+    },
 }
 
 fn reduction(args: &Args) -> Reduction {

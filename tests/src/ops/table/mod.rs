@@ -12,15 +12,31 @@ macro_rules! table {
     };
 }
 
+/// Calls a reduction over the case's `dim`, which `keepdim` may keep.
+macro_rules! over_dims {
+    ($input:expr, $method:ident($($before:expr),*), $args:ident) => {
+        match ($args.ints("dim"), $args.get("keepdim")) {
+            (dims, true) => $input.$method($($before,)* tensor_core::Keep(dims)),
+            (dims, false) => $input.$method($($before,)* dims),
+        }
+    };
+}
+
+mod algebra;
 mod binary;
+mod complex;
+mod distributions;
 mod indexing;
 mod layers;
+mod lookups;
 mod losses;
 mod optimizers;
+mod pictures;
 mod products;
 mod reductions;
 mod shapes;
 mod signals;
+mod special;
 mod unary;
 
 use tensor_core::{Result, Tensor};
@@ -38,6 +54,12 @@ const FAMILIES: &[fn(&str) -> Option<Op>] = &[
     products::find,
     layers::find,
     signals::find,
+    complex::find,
+    lookups::find,
+    special::find,
+    algebra::find,
+    pictures::find,
+    distributions::find,
     losses::find,
     optimizers::find,
 ];

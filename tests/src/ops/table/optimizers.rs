@@ -2,7 +2,10 @@
 
 use tensor_core::{Gradients, Result, Tensor};
 use tensor_nn::Param;
-use tensor_nn::optim::{Adagrad, Adam, AdamW, OneCycle, Optimizer, Plateau, RmsProp, Schedule, Sgd, clip_grad_norm};
+use tensor_nn::optim::{
+    Adadelta, Adafactor, Adagrad, Adam, AdamW, Muon, NAdam, OneCycle, Optimizer, Plateau, RAdam, RmsProp, Schedule,
+    Sgd, clip_grad_norm,
+};
 
 use super::Args;
 
@@ -40,6 +43,42 @@ table! { args;
             .with_eps(args.float("eps"))
             .with_momentum(args.float("momentum"))
             .with_centered(args.get("centered"))
+    }),
+    "optim_radam" => trajectory(args, |param| {
+        RAdam::new([param])
+            .with_weight_decay(args.float("weight_decay"))
+            .with_betas(args.float("beta1"), args.float("beta2"))
+            .with_eps(args.float("eps"))
+            .with_decoupled_weight_decay(args.get("decoupled_weight_decay"))
+    }),
+    "optim_nadam" => trajectory(args, |param| {
+        NAdam::new([param])
+            .with_weight_decay(args.float("weight_decay"))
+            .with_betas(args.float("beta1"), args.float("beta2"))
+            .with_eps(args.float("eps"))
+            .with_decoupled_weight_decay(args.get("decoupled_weight_decay"))
+            .with_momentum_decay(args.float("momentum_decay"))
+    }),
+    "optim_adadelta" => trajectory(args, |param| {
+        Adadelta::new([param])
+            .with_weight_decay(args.float("weight_decay"))
+            .with_rho(args.float("rho"))
+            .with_eps(args.float("eps"))
+    }),
+    "optim_adafactor" => trajectory(args, |param| {
+        Adafactor::new([param])
+            .with_weight_decay(args.float("weight_decay"))
+            .with_beta2_decay(args.float("beta2_decay"))
+            .with_eps(args.get("eps1"), args.float("eps2"))
+            .with_clipping(args.float("d"))
+    }),
+    "optim_muon" => trajectory(args, |param| {
+        Muon::new([param])
+            .with_weight_decay(args.float("weight_decay"))
+            .with_momentum(args.float("momentum"))
+            .with_nesterov(args.get("nesterov"))
+            .with_iterations(args.get("ns_steps"))
+            .with_adamw_scale(args.choice("adjust_lr_fn", [("original", false), ("match_rms_adamw", true)]))
     }),
     "optim_adam" => adam!(Adam, args),
     "optim_adamw" => adam!(AdamW, args),

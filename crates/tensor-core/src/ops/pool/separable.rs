@@ -78,6 +78,26 @@ impl Row {
 }
 
 impl Windows {
+    /// The row-major place in its volume of each window's first maximum.
+    pub fn places_of_maxima(self, input: &Tensor, sizes: [usize; 3]) -> Result<Tensor> {
+        let volume = &input.dims()[2..];
+        let mut places =
+            Tensor::positions(volume.iter().product(), input.device())?.reshaped(volume)?.expanded(input.dims())?;
+        if input.numel() == 0 {
+            return without_samples(&places, sizes);
+        }
+        let mut values = input.clone();
+        for row in self.rows(input, sizes) {
+            let (maxima, taps) = row.gathered(&values, false)?.max_dim(row.dim + 1)?;
+            places = row
+                .gathered(&places, false)?
+                .gather(row.dim + 1, &taps.unsqueeze(row.dim + 1)?)?
+                .squeeze(row.dim + 1)?;
+            values = maxima;
+        }
+        Ok(places)
+    }
+
     /// Innermost first, so that the first of equal maxima in row-major order wins.
     fn rows(self, input: &Tensor, sizes: [usize; 3]) -> impl Iterator<Item = Row> {
         let row = move |dim: usize| Row { windows: self, dim, inputs: input.dims()[dim], outputs: sizes[dim - 2] };

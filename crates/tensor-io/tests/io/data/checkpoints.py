@@ -117,3 +117,5 @@ for name in ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]:
     float8[f"{name}.f32"] = float8[name].float()
 torch.save(float8, here / "float8.pt")
 save_file(float8, here / "float8.safetensors")
+
+torch.save({"z": torch.tensor([1 + 2j]).conj()}, here / "conjugate.pt")
