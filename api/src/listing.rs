@@ -10,8 +10,17 @@ use regex_lite::{Captures, Regex};
 const UNPROMISED: [&str; 6] = ["Freeze", "RefUnwindSafe", "StructuralPartialEq", "Unpin", "UnsafeUnpin", "UnwindSafe"];
 
 /// The traits of `tensor_core::backend`, which is hidden and may change.
-const INTERNAL: [&str; 9] =
-    ["Backend", "Elementwise", "FusedKernels", "Generate", "Indexing", "Memory", "Products", "QuantizedKernels", "Reductions"];
+const INTERNAL: [&str; 9] = [
+    "Backend",
+    "Elementwise",
+    "FusedKernels",
+    "Generate",
+    "Indexing",
+    "Memory",
+    "Products",
+    "QuantizedKernels",
+    "Reductions",
+];
 
 pub fn items(json: &Path, crate_name: &str) -> public_api::Result<BTreeSet<String>> {
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
