@@ -70,7 +70,7 @@ impl Tensor {
     #[doc = example!(
         "let sound = Tensor::zeros(16_000, DType::F32, &cpu)?;",
         "let window = Tensor::hann_window(400, true, DType::F32, &cpu)?;",
-        "let power = sound.stft(StftOptions::new(400).with_hop_length(160).with_window(&window))?.square()?.sum(-1)?;",
+        "let power = sound.stft(StftOptions::new(400).with_hop_length(160).with_window(&window))?.abs()?.square()?;",
         "let filters = Tensor::mel_filters(MelOptions::new(80, 400, 16_000.0), DType::F32, &cpu)?;",
         "assert_eq!(filters.matmul(&power)?.dims(), [80, 101]);",
     )]

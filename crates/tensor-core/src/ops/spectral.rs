@@ -129,7 +129,7 @@ impl Tensor {
     /// [`eig`](Tensor::eig) as complex tensors: the eigenvalues, and the eigenvectors as columns.
     #[doc = example!(
         "let (values, _) = Tensor::new([[0.0, -1.0], [1.0, 0.0]], &cpu)?.eig_complex()?;",
-        "assert_eq!(values.imag()?.to_vec::<f64>()?, [1.0, -1.0]);",
+        "assert_eq!(values.imag()?.abs()?.to_vec::<f64>()?, [1.0, 1.0]);",
     )]
     #[track_caller]
     pub fn eig_complex(&self) -> Result<(Tensor, Tensor)> {

@@ -219,3 +219,17 @@ fn what_ggml_cannot_read_is_not_saved_and_the_old_file_stays() {
 fn a_long_array_is_displayed_briefly() {
     assert_eq!(GgufValue::from(Vec::from_iter(0..100u32)).to_string(), "[0, 1, 2, 3, 4, 5, 6, 7, and 92 more]");
 }
+
+#[test]
+fn a_tensor_is_quantized_as_it_is_read_whatever_the_file_holds() -> tensor_core::Result<()> {
+    let halves = counting(&[2, 32]).cast(DType::F16)?;
+    for format in [Format::Gguf, Format::Safetensors] {
+        let reader = Reader::new(Cursor::new(to_bytes(&StateDict::from_iter([("w", halves.clone())]), format)?))?;
+        for kind in [Quantization::F16, Quantization::BF16, Quantization::Q8_0] {
+            let read = reader.read_quantized("w", kind, &device())?;
+            assert_eq!((read.quantization(), read.dtype()), (Some(kind), DType::F32));
+            assert_eq!(floats(&read), floats(&halves.quantize(kind)?.cast(DType::F32)?));
+        }
+    }
+    Ok(())
+}
