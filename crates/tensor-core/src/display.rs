@@ -126,9 +126,5 @@ fn floats(values: &[f64], precision: usize) -> Vec<String> {
 }
 
 fn texts(tensor: &Tensor, precision: usize) -> Result<Vec<String>> {
-    let values = match tensor.dtype() {
-        DType::F64 => tensor.to_vec()?,
-        _ => tensor.widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
-    };
-    Ok(floats(&values, precision))
+    Ok(floats(&tensor.to_f64_vec()?, precision))
 }

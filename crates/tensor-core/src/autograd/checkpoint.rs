@@ -69,7 +69,7 @@ pub fn checkpoint(
                 "the function used other tensors when it ran again"
             );
             ensure!(
-                draws == first_draws && agree(&on_host(&first_sample)?, &on_host(&second_sample)?, tolerance),
+                draws == first_draws && agree(&first_sample.to_f64_vec()?, &second_sample.to_f64_vec()?, tolerance),
                 Autograd,
                 "the function gave another result when it ran again; it must not depend on state of its own that \
                  changes, nor draw random numbers or read a module on another thread"
@@ -116,13 +116,6 @@ fn sample(output: &Tensor) -> Result<Tensor> {
     let numel = output.numel();
     let step = (numel.div_ceil(SAMPLE_LENGTH)..).find(|&step| greatest_common_divisor(step, numel) == 1).unwrap_or(1);
     output.reshaped(&[numel])?.copied_region(&Region::range(0, 0, numel.div_ceil(step), step))
-}
-
-fn on_host(sample: &Tensor) -> Result<Vec<f64>> {
-    if sample.dtype() == DType::F64 {
-        return sample.to_vec();
-    }
-    Ok(sample.widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect())
 }
 
 fn agree(first: &[f64], second: &[f64], tolerance: f64) -> bool {

@@ -198,4 +198,12 @@ impl Tensor {
         ensure!(self.is_contiguous(), Shape, "the elements are not contiguous; call `contiguous` first");
         self.check_element(asked)
     }
+
+    /// The elements of a float tensor. They are widened on the host, since not every device has `f64`.
+    pub(crate) fn to_f64_vec(&self) -> Result<Vec<f64>> {
+        if self.dtype() == DType::F64 {
+            return self.to_vec();
+        }
+        Ok(self.widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect())
+    }
 }

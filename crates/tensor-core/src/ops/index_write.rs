@@ -97,10 +97,7 @@ impl<'a> Write<'a> {
         if self.slices {
             ensure!(source.dims() == index.dims(), Shape, "the source must have shape {}", index.shape());
         } else if index.numel() > 0 {
-            let covers = source.rank() == index.rank() && source.dims().iter().zip(index.dims()).all(|(s, i)| s >= i);
-            ensure!(covers, Shape, "the source must have the index's dimensions, and be no smaller in any");
-            source =
-                index.dims().iter().enumerate().try_fold(source, |source, (dim, &size)| source.narrow(dim, 0, size))?;
+            source = scattered_part(source, &index)?;
         } else {
             source = source.reshape(-1)?.narrow(0, 0, 0)?.reshaped(index.dims())?;
         }
@@ -220,4 +217,11 @@ impl Tensor {
         let target = ViewMut { layout: &layout, ..output };
         device.launch("scatter", |backend| backend.scatter(target, dim, index, source, combine, out_of_range))
     }
+}
+
+/// The corner of `source` that a scatter by `index` reads.
+pub(super) fn scattered_part(source: Tensor, index: &Tensor) -> Result<Tensor> {
+    let covers = source.rank() == index.rank() && source.dims().iter().zip(index.dims()).all(|(s, i)| s >= i);
+    ensure!(covers, Shape, "the source must have the index's dimensions, and be no smaller in any");
+    index.dims().iter().enumerate().try_fold(source, |source, (dim, &size)| source.narrow(dim, 0, size))
 }

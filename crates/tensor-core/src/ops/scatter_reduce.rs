@@ -2,12 +2,13 @@
 
 use smallvec::smallvec;
 
+use super::index_write::scattered_part;
 use super::scan::by_doubling;
 use crate::args::resolve_dim;
 use crate::autograd::{Retention, record_joint};
 use crate::backend::{Layout, ViewMut};
 use crate::call::op;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::pointwise::pointwise;
 use crate::{DType, Int, Scalar, Tensor};
 
@@ -52,10 +53,7 @@ impl Tensor {
             let Some(part) = target.indexed_part(dim, &index)? else {
                 return target.scatter_add(dim, &index, &source)?.cast(dtype)?.reshaped(self.dims());
             };
-            let covers = source.rank() == index.rank() && source.dims().iter().zip(index.dims()).all(|(s, i)| s >= i);
-            ensure!(covers, Shape, "the source must have the index's dimensions, and be no smaller in any");
-            let source =
-                index.dims().iter().enumerate().try_fold(source, |source, (dim, &size)| source.narrow(dim, 0, size))?;
+            let source = scattered_part(source, &index)?;
             let places = Places { dim, index, covered: part.dims().into() };
 
             let (least, greatest) = match dtype.has_gradients() {

@@ -44,10 +44,7 @@ impl Rng {
             let classes = weights.size(-1)?;
             ensure!(classes > 0, Shape, "there is nothing to choose from");
             let shape = resolve_shape(&[&weights.dims()[..weights.rank() - 1], &[count]].concat())?;
-            let all: Vec<f64> = match weights.dtype() {
-                DType::F64 => weights.to_vec()?,
-                _ => weights.detach().widened()?.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
-            };
+            let all = weights.detach().to_f64_vec()?;
             let mut chosen = host_vec(shape.numel())?;
             let mut words = rng.words(if replacement { shape.numel() } else { all.len() });
             for row in all.chunks(classes) {

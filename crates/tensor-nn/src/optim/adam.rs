@@ -99,12 +99,9 @@ impl Rule for Settings {
 
     // Each line goes on from the value before it, which a backend can then keep in a register.
     fn apply<'f>(&self, element: Element<'f>, moments: &mut [Expr<'f>]) -> Expr<'f> {
-        let Element { mut value, factors: [debias_mean, debias_square, _], lr, weight_decay, .. } = element;
+        let Element { factors: [debias_mean, debias_square, _], lr, .. } = element;
         let [beta1, beta2] = self.betas;
-        let gradient = if self.decoupled { element.gradient } else { element.penalized_gradient() };
-        if self.decoupled && weight_decay != 0.0 {
-            value = value * (1.0 - lr * weight_decay);
-        }
+        let (value, gradient) = element.decayed(self.decoupled);
         moments[0] = (gradient - moments[0]) * (1.0 - beta1) + moments[0];
         let step = moments[0] * debias_mean * lr;
         moments[1] = moments[1] * beta2 + gradient.square() * (1.0 - beta2);
