@@ -7,9 +7,13 @@ fn main() -> Result<()> {
     let (folder, cpu) = (std::env::args_os().nth(1).unwrap_or("runs".into()), tensor_cpu::device());
     let ramp = |count: usize| Tensor::arange(0, count, 1, DType::F32, &cpu);
 
-    // The second writer stands for a resumed run.
-    for steps in [0..60, 60..100] {
-        let mut log = SummaryWriter::create(&folder)?;
+    // The run is killed twice, each time some steps after its last checkpoint.
+    for steps in [0..45, 40..70, 60..100] {
+        let mut log = if steps.start == 0 {
+            SummaryWriter::create(&folder)
+        } else {
+            SummaryWriter::resume(&folder, steps.start)
+        }?;
         steps.into_iter().try_for_each(|step| log.add_scalar("loss/größe", step as f64 / 4.0, step))?;
     }
     let mut log = SummaryWriter::create(&folder)?;

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 from PIL import Image
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 
@@ -15,6 +16,12 @@ def check_scalars(run: EventAccumulator) -> None:
     points = run.Scalars("loss/größe")
     assert [(point.step, point.value) for point in points] == [(step, step / 4) for step in range(100)]
     assert abs(points[0].wall_time - time.time()) < 600
+
+
+def check_served_scalars(folder: str) -> None:
+    """The web server has another reader, with other rules for a resumed run."""
+    points = plugin_event_accumulator.EventAccumulator(folder).Reload().Tensors("loss/größe")
+    assert [point.step for point in points] == list(range(100))
 
 
 def check_histogram(run: EventAccumulator) -> None:
@@ -43,4 +50,5 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run([sys.argv[1], folder], check=True)
     for check in (check_scalars, check_histogram, check_pictures):
         check(EventAccumulator(folder).Reload())
+    check_served_scalars(folder)
 print("TensorBoard reads back every event")

@@ -12,6 +12,19 @@ pub(super) struct Event {
     pub file_version: Option<String>,
     #[prost(message, optional, tag = "5")]
     pub summary: Option<Summary>,
+    #[prost(message, optional, tag = "7")]
+    pub session_log: Option<SessionLog>,
+}
+
+#[derive(Message)]
+pub(super) struct SessionLog {
+    #[prost(int32, tag = "1")]
+    pub status: i32,
+}
+
+impl SessionLog {
+    /// A run starts at the event's step.
+    pub const START: SessionLog = SessionLog { status: 1 };
 }
 
 #[derive(Message)]

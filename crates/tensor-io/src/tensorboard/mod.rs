@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
-use messages::{Event, Summary, SummaryValue};
+use messages::{Event, SessionLog, Summary, SummaryValue};
 use prost::Message;
 use tensor_core::internal::{bail, ensure, op};
 use tensor_core::{Error, Result, Tensor};
@@ -40,8 +40,8 @@ pub struct SummaryWriter {
 }
 
 impl SummaryWriter {
-    /// Starts a new file in the `folder` of a run, which is made if need be. TensorBoard joins a run's files, so a
-    /// resumed run uses the same folder.
+    /// Starts a new file in the `folder` of a run, which is made if need be. TensorBoard joins a run's files. A
+    /// run that goes on from a checkpoint calls [`resume`](SummaryWriter::resume) instead.
     pub fn create(folder: impl AsRef<Path>) -> Result<SummaryWriter> {
         static WRITERS: AtomicUsize = AtomicUsize::new(0);
         // Asking for the time would panic there.
@@ -54,6 +54,28 @@ impl SummaryWriter {
         let file = file.map_err(|error| Error::from(error).context(folder.display()))?;
         let mut writer = SummaryWriter { file, path, length: 0 };
         writer.append(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
+        Ok(writer)
+    }
+
+    /// The same for a run that goes on at `step`. TensorBoard drops what the folder holds from that step on, under every
+    /// tag: what a killed run logged after its last checkpoint. So all tags must count the same steps.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let run = folder.path();
+    /// let steps_done = 500; // from the checkpoint, or 0 without one
+    /// let mut log = tensor_io::SummaryWriter::resume(run, steps_done)?;
+    /// log.add_scalar("loss", 0.7, steps_done)?;
+    /// # Ok::<(), tensor_core::Error>(())
+    /// ```
+    #[doc(alias = "purge_step")]
+    pub fn resume(folder: impl AsRef<Path>, step: usize) -> Result<SummaryWriter> {
+        let step = stored_step(step)?;
+        let mut writer = SummaryWriter::create(folder)?;
+        // One of TensorBoard's readers takes a run's first start for its beginning, and drops nothing until the second.
+        for _ in 0..2 {
+            writer.append(Event { step, session_log: Some(SessionLog::START), ..Event::default() })?;
+        }
         Ok(writer)
     }
 
@@ -92,9 +114,8 @@ impl SummaryWriter {
 
     fn add(&mut self, tag: &str, value: SummaryValue, step: usize) -> Result<()> {
         ensure!(!tag.is_empty(), InvalidArgument, "the tag is empty");
-        let Ok(step) = i64::try_from(step) else { bail!(InvalidArgument, "the step {step} is too large for the file") };
         let summary = Some(Summary { values: vec![SummaryValue { tag: tag.into(), ..value }] });
-        self.append(Event { step, summary, ..Event::default() })
+        self.append(Event { step: stored_step(step)?, summary, ..Event::default() })
     }
 
     /// As a TFRecord: the length and then the message, each with a checksum.
@@ -110,6 +131,11 @@ impl SummaryWriter {
         self.length += record.len() as u64;
         Ok(())
     }
+}
+
+fn stored_step(step: usize) -> Result<i64> {
+    let Ok(stored) = i64::try_from(step) else { bail!(InvalidArgument, "the step {step} is too large for the file") };
+    Ok(stored)
 }
 
 fn since_epoch() -> Duration {

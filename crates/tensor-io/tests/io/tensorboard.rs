@@ -21,6 +21,21 @@ fn a_scalar_of_zero_is_stored_as_tensorboard_stores_it() -> Result<()> {
 }
 
 #[test]
+fn a_resumed_run_marks_its_start_twice_and_leaves_the_earlier_file_alone() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut killed = SummaryWriter::create(folder.path())?;
+    killed.add_scalar("a", 0, 310)?;
+    let before = std::fs::read(killed.path())?;
+    let resumed = SummaryWriter::resume(folder.path(), 300)?;
+    // `Event(step=300, session_log=SessionLog(status=SessionLog.START))`, as TensorBoard serializes it.
+    let start = b"\x10\xac\x02\x3a\x02\x08\x01";
+    assert_eq!(std::fs::read(resumed.path())?.windows(start.len()).filter(|bytes| bytes == start).count(), 2);
+    assert!(resumed.path() > killed.path());
+    assert_eq!(std::fs::read(killed.path())?, before);
+    Ok(())
+}
+
+#[test]
 fn what_cannot_be_shown_is_refused_and_adds_nothing() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut log = SummaryWriter::create(folder.path())?;
@@ -34,12 +49,13 @@ fn what_cannot_be_shown_is_refused_and_adds_nothing() -> Result<()> {
         (log.add_image("x", &counting(&[8]), 0), "a picture is [height, width]"),
         (log.add_image("x", &counting(&[3, 0, 2]), 0), "no pixels"),
         (log.add_image("x", &counting(&[2, 2]).cast(DType::I64)?, 0), "not i64"),
+        (SummaryWriter::resume(folder.path(), usize::MAX).map(drop), "too large"),
         (SummaryWriter::create(log.path()).map(drop), "events.out.tfevents"),
     ];
     for (result, cause) in refusals {
         let message = result.unwrap_err().to_string();
         assert!(message.contains(cause), "{message:?} does not say {cause:?}");
     }
-    assert_eq!(std::fs::read(log.path())?, before);
+    assert_eq!((std::fs::read(log.path())?, folder.path().read_dir()?.count()), (before, 1));
     log.add_histogram("extremes", &Tensor::new([f64::MIN, f64::MAX], &device())?, 0)
 }
