@@ -16,7 +16,8 @@ const IMPOSSIBLE: f64 = f64::NEG_INFINITY;
     "let loss = loss::Ctc::new().compute(&frames, &text, &[2], &[1])?;",
     "assert!(loss.allclose(-0.75f64.ln(), Tolerance::default())?);",
 )]
-#[derive(Clone, Copy, Debug)]
+#[doc(alias("CTCLoss", "ctc_loss"))]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Ctc {
     blank: usize,
@@ -51,8 +52,9 @@ impl Ctc {
         Ctc { reduction, ..self }
     }
 
-    /// `log_probs` are `[frames, batch, classes]`. `targets` are integers: `[batch, longest]` with any padding, or all
-    /// texts one after another.
+    /// `log_probs` are `[frames, batch, classes]`, so transpose the output of a network that has the batch first.
+    /// `targets` are integers: `[batch, longest]` with any padding, or all texts one after another. A text that holds
+    /// the blank is an error.
     #[track_caller]
     pub fn compute(
         &self,
@@ -66,10 +68,11 @@ impl Ctc {
                 (log_probs.dims3()?, Precision::of(log_probs, log_probs)?);
             ensure!(log_probs.numel() > 0, Shape, "the log-probabilities are empty");
             ensure!(self.blank < classes, Index, "the blank {} is not among {classes} classes", self.blank);
+            let (counts, lengths) = (frame_counts.len(), target_lengths.len());
             ensure!(
-                frame_counts.len() == batch && target_lengths.len() == batch,
+                counts == batch && lengths == batch,
                 Shape,
-                "expected two lengths for each of {batch} texts"
+                "[frames, batch, classes] has a batch of {batch}, but there are {counts} frame counts and {lengths} lengths"
             );
             ensure!(frame_counts.iter().all(|&count| count <= frames), Shape, "a number of frames exceeds {frames}");
             let trellis = Trellis::new(targets, frame_counts, target_lengths, self.blank)?;
@@ -118,8 +121,11 @@ impl Trellis {
         let places = table(targets, [lengths.len(), 2 * longest + 1], |text, state| {
             if is_label(text, state) { 1 + starts[text] + state / 2 } else { 0 }
         })?;
+        let labels = targets.cast(DType::I64)?.reshape(-1)?.pad([1, 0], blank)?.take(&places)?;
+        let rule = "a text cannot hold the blank; number the labels from 1, or choose another with `with_blank`";
+        require(&labels.ne(blank)?.logical_or(places.eq(0)?)?, rule)?;
         Ok(Trellis {
-            labels: targets.cast(DType::I64)?.reshape(-1)?.pad([1, 0], blank)?.take(&places)?,
+            labels,
             frame_counts: frame_counts.into(),
             state_counts: lengths.iter().map(|length| 2 * length + 1).collect(),
         })

@@ -4,6 +4,7 @@ mod adapters;
 mod attention;
 mod checkpoints;
 mod chunked_loss;
+mod ctc;
 mod data;
 mod distributions;
 mod failures;
