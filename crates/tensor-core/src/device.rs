@@ -89,8 +89,8 @@ impl Device {
         self.backend().supports(dtype.real())
     }
 
-    /// Where this device has work done on the host: the CPU for a GPU, and else itself. It suits values that are only
-    /// to be read, since reading them waits for no GPU.
+    /// A device in the host's memory: the CPU for a GPU, and else itself. Code that names no backend puts there the
+    /// values that are only to be read, since reading them waits for no GPU.
     ///
     /// ```
     /// let cpu = tensor_cpu::device();

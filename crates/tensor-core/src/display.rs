@@ -76,8 +76,10 @@ impl Table {
                 };
                 real?.into_iter().zip(imaginary?).map(joined).collect()
             }
-            dtype if dtype.is_float() => texts(&shown, precision)?,
-            _ => shown.cast(DType::I64)?.to_vec::<i64>()?.iter().map(i64::to_string).collect(),
+            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => texts(&shown, precision)?,
+            DType::U8 | DType::I8 | DType::U16 | DType::I16 | DType::U32 | DType::I32 | DType::I64 => {
+                shown.cast(DType::I64)?.to_vec::<i64>()?.iter().map(i64::to_string).collect()
+            }
         };
         Ok(Table { width: cells.iter().map(String::len).max().unwrap_or(0), cells, dims })
     }

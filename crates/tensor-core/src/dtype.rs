@@ -1,5 +1,8 @@
 //! Element types, and PyTorch's rules for mixing them.
 
+// A new dtype must be given its place in every rule.
+#![warn(clippy::wildcard_enum_match_arm)]
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -51,6 +54,15 @@ pub enum DType {
 
 use DType::*;
 
+/// The kinds of dtype, in the rising order of promotion.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Category {
+    Bool,
+    Integer,
+    Float,
+    Complex,
+}
+
 impl DType {
     /// Every real dtype. The complex ones, which few ops take, are not among them.
     pub const ALL: &[DType] = &[Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64];
@@ -88,35 +100,41 @@ impl DType {
         }
     }
 
-    /// Whether this is a floating-point type. Only those have gradients.
+    /// Whether this is a floating-point type. Only those and the complex ones have gradients.
     #[inline]
     pub const fn is_float(self) -> bool {
-        matches!(self, F16 | BF16 | F32 | F64)
+        matches!(self.category(), Category::Float)
     }
 
     /// Whether this is an integer type, which `bool` is not.
     #[inline]
     pub const fn is_integer(self) -> bool {
-        !self.is_float() && !matches!(self, Bool | C64 | C128)
+        matches!(self.category(), Category::Integer)
     }
 
     /// Whether it is `c64` or `c128`. Neither counts as a float.
+    #[inline]
     pub const fn is_complex(self) -> bool {
-        matches!(self, C64 | C128)
+        matches!(self.category(), Category::Complex)
     }
 
     /// The dtype of a complex number's parts. Any other is its own.
+    #[doc = example!("assert_eq!((DType::C64.real(), DType::I8.real()), (DType::F32, DType::I8));")]
+    #[inline]
     pub const fn real(self) -> DType {
         match self {
             C64 => F32,
             C128 => F64,
-            _ => self,
+            Bool | U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 | F16 | BF16 | F32 | F64 => self,
         }
     }
 
     /// The narrowest complex dtype that promotion can give for it.
     pub(crate) const fn complex(self) -> DType {
-        if matches!(self, F64 | C128) { C128 } else { C64 }
+        match self {
+            F64 | C128 => C128,
+            Bool | U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 | F16 | BF16 | F32 | C64 => C64,
+        }
     }
 
     pub(crate) const fn has_gradients(self) -> bool {
@@ -138,7 +156,10 @@ impl DType {
     /// Whether values can be negative.
     #[inline]
     pub const fn is_signed(self) -> bool {
-        !matches!(self, Bool | U8 | U16 | U32 | U64)
+        match self {
+            Bool | U8 | U16 | U32 | U64 => false,
+            I8 | I16 | I32 | I64 | F16 | BF16 | F32 | F64 | C64 | C128 => true,
+        }
     }
 
     /// The dtype that two tensors are combined in. `u64` and a signed integer have none.
@@ -168,16 +189,23 @@ impl DType {
         })
     }
 
-    /// Bool, integer or float, in rising order.
     #[inline]
-    pub(crate) const fn category(self) -> u8 {
-        if self.has_gradients() { 2 + self.is_complex() as u8 } else { self.is_integer() as u8 }
+    pub(crate) const fn category(self) -> Category {
+        match self {
+            Bool => Category::Bool,
+            U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 => Category::Integer,
+            F16 | BF16 | F32 | F64 => Category::Float,
+            C64 | C128 => Category::Complex,
+        }
     }
 
     /// The dtype that intermediate results are kept in.
     #[inline]
     pub(crate) const fn widened(self) -> DType {
-        if matches!(self, F16 | BF16) { F32 } else { self }
+        match self {
+            F16 | BF16 => F32,
+            Bool | U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 | F32 | F64 | C64 | C128 => self,
+        }
     }
 
     /// The result of a function such as `exp`.
@@ -190,16 +218,6 @@ impl DType {
     pub(crate) const fn integer_range(self) -> (i128, i128) {
         let bits = if matches!(self, Bool) { 1 } else { self.real().size() * 8 };
         if self.is_signed() { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
-    }
-
-    /// The greatest finite value of a float type, and the gap between 1 and the next value.
-    pub(crate) fn float_limits(self) -> (f64, f64) {
-        match self {
-            F16 => (half::f16::MAX.into(), half::f16::EPSILON.into()),
-            BF16 => (half::bf16::MAX.into(), half::bf16::EPSILON.into()),
-            F32 => (f32::MAX.into(), f32::EPSILON.into()),
-            _ => (f64::MAX, f64::EPSILON),
-        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
+use crate::{DType, bf16, f16};
 
 /// What [`DType::finfo`] gives.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,12 +26,15 @@ impl DType {
         "assert_eq!(DType::F32.finfo()?.tiny, f32::MIN_POSITIVE.into());",
     )]
     pub fn finfo(self) -> Result<FloatInfo> {
-        ensure!(self.real().is_float(), DType, "{self} is no float; `iinfo` has the limits of integers");
-        let (max, eps) = self.real().float_limits();
-        let tiny = match self.real() {
-            DType::F16 => half::f16::MIN_POSITIVE.into(),
-            DType::F64 => f64::MIN_POSITIVE,
-            _ => f32::MIN_POSITIVE.into(),
+        use DType::*;
+        let (max, eps, tiny) = match self {
+            F16 => (f16::MAX.into(), f16::EPSILON.into(), f16::MIN_POSITIVE.into()),
+            BF16 => (bf16::MAX.into(), bf16::EPSILON.into(), bf16::MIN_POSITIVE.into()),
+            F32 | C64 => (f32::MAX.into(), f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
+            F64 | C128 => (f64::MAX, f64::EPSILON, f64::MIN_POSITIVE),
+            Bool | U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 => {
+                bail!(DType, "{self} is no float; `iinfo` has the limits of integers")
+            }
         };
         Ok(FloatInfo { min: -max, max, eps, tiny })
     }

@@ -124,10 +124,10 @@ impl Rng {
     #[track_caller]
     pub fn uniform_in(&mut self, range: Range<f64>, shape: impl Ints, dtype: DType, device: &Device) -> Result<Tensor> {
         self.op("uniform_in", (), |rng| {
-            let (Range { start, end }, (greatest, _)) = (range, dtype.float_limits());
-            let fits = start <= end
-                && start.abs().max(end.abs()) <= greatest
-                && end - start <= dtype.widened().float_limits().0;
+            ensure!(dtype.is_float(), DType, "expected a float dtype, not {dtype}");
+            let (Range { start, end }, greatest) = (range, dtype.finfo()?.max);
+            let fits =
+                start <= end && start.abs().max(end.abs()) <= greatest && end - start <= dtype.widened().finfo()?.max;
             ensure!(fits, InvalidArgument, "{start}..{end} is no range of {dtype}");
             pointwise([&rng.generate(Distribution::Uniform, shape, dtype, device)?], dtype, |[fraction]| {
                 // Rounding can reach the end, which the range excludes.

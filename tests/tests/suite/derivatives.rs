@@ -266,7 +266,7 @@ rows! {
     matrix_functions: |a [3, 3]| joined([a.mul(2)?.matrix_exp()?, invertible(a)?.matrix_power(-3)?, a.matrix_norm(MatrixNorm::Nuclear, [0, 1])?]);
     grid_sample: |x [1, 1, 2, 3], maps [1, 2, 3]| {
         let (grid, options) = (maps.affine_grid([1, 1, 2, 2], false)?, GridOptions::new());
-        joined([x.grid_sample(&grid, options)?, x.grid_sample(&grid, options.with_mode(GridMode::Bicubic))?])
+        joined([x.grid_sample(&grid, options.clone())?, x.grid_sample(&grid, options.with_mode(GridMode::Bicubic))?])
     };
     patches: |x [1, 2, 3]| x.unfold2d(PatchOptions::new(2).with_padding(1))?.square()?.fold2d([4, 5], 2);
     instance_norm: |x [2, 1, 3], weight [1]| x.instance_norm(None, Some(weight), None, 0.1, 1e-5);

@@ -139,6 +139,8 @@ fn rows_that_do_not_exist_or_fit_are_refused_and_change_nothing() -> Result<()> 
     let x = Tensor::ones([2, 3, 4, 5], F32, &device)?;
     cache.append_padded(&x, &x, &[4, 1])?;
     other.append(&x.narrow(1, 0, 2)?, &x.narrow(1, 0, 2)?)?;
+    let short = AttentionOptions::new().with_key_lengths(&Tensor::new([1, 1], &device)?);
+    let table = RotaryTable::new(4, RotaryOptions::new())?;
     for (result, cause) in [
         (cache.select_rows(&[0, 2]), "row 2 is out of range"),
         (cache.truncate_row(2, 0), "row 2 is out of range"),
@@ -146,6 +148,9 @@ fn rows_that_do_not_exist_or_fit_are_refused_and_change_nothing() -> Result<()> 
         (cache.append_padded(&x, &x, &[5, 0]).map(drop), "a count of 5"),
         (cache.attend(&x.narrow(2, 0, 1)?, &x, &x, None, AttentionOptions::new()).map(drop), "one query and one key"),
         (cache.attend(&x, &x, &x, None, AttentionOptions::new().with_window(0)).map(drop), "window"),
+        (cache.attend(&x, &x, &x, None, AttentionOptions::new().with_causal_offset(2)).map(drop), "the cache sets"),
+        (cache.attend(&x, &x, &x, None, short.clone()).map(drop), "the cache sets"),
+        (cache.attend_rotated(&x, &x, &x, &table, None, short).map(drop), "the cache sets"),
     ] {
         assert!(result.unwrap_err().to_string().contains(cause), "{cause}");
     }

@@ -104,7 +104,7 @@ impl Graph {
 /// `f32`, so only their last rounding can flip.
 fn rounding_tolerance(dtype: DType) -> f64 {
     let roundings = if dtype == dtype.widened() { 1024.0 } else { 2.0 };
-    roundings * dtype.float_limits().1
+    dtype.finfo().map_or(0.0, |limits| roundings * limits.eps)
 }
 
 /// Evenly spread elements. Their distance shares no factor with any size, or they could all lie in one column.

@@ -51,7 +51,8 @@ pub fn without_fusion<T>(body: impl FnOnce() -> T) -> T {
 }
 
 /// Runs `body` with its elementwise ops fused however small their results are. Otherwise only results of some thousand
-/// elements are. It changes no value, and saves launches, which are most of what a small op costs on a GPU.
+/// elements are. It saves launches, which are most of what a small op costs on a GPU. On the CPU it changes no bit. It
+/// holds on this thread, and `TENSOR_FUSION=0` overrules it.
 #[doc = example!(
     "let x = Tensor::new([1.0f32, -2.0], &cpu)?;",
     "let y = tensor_core::fused(|| x.relu()?.mul(&x))?;",

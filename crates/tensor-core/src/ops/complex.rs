@@ -11,6 +11,7 @@ use crate::args::{Arg, result_type};
 use crate::autocast::without_autocast;
 use crate::autograd::{Retention, record};
 use crate::call::op;
+use crate::dtype::Category;
 use crate::error::{Result, ensure};
 use crate::pointwise::pointwise;
 use crate::shape::MAX_RANK;
@@ -143,11 +144,13 @@ pub(super) fn operand(arg: Arg<'_>, dtype: DType, device: &Device) -> Result<Ten
 
 /// To or from a complex dtype. The imaginary part is never dropped, so an op that casts its input cannot lose it.
 pub(super) fn cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-    match (tensor.dtype().is_complex(), dtype) {
-        (false, _) => Tensor::complex(&tensor.cast(dtype.real())?, &Tensor::zeros((), dtype.real(), tensor.device())?),
-        (true, DType::C64 | DType::C128) => tensor.view_as_real()?.cast(dtype.real())?.view_as_complex(),
-        (true, DType::Bool) => tensor.view_as_real()?.any(-1),
-        (true, _) => Err(tensor.dtype().refusal()),
+    if !tensor.dtype().is_complex() {
+        return Tensor::complex(&tensor.cast(dtype.real())?, &Tensor::zeros((), dtype.real(), tensor.device())?);
+    }
+    match dtype.category() {
+        Category::Complex => tensor.view_as_real()?.cast(dtype.real())?.view_as_complex(),
+        Category::Bool => tensor.view_as_real()?.any(-1),
+        Category::Integer | Category::Float => Err(tensor.dtype().refusal()),
     }
 }
 

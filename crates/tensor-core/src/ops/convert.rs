@@ -9,10 +9,10 @@ use crate::{DType, Device, Result, Tensor, fusion};
 
 /// A class that loads `from` and stores `to` with one rounding.
 pub(crate) fn cast_class(from: DType, to: DType) -> Class {
-    match (from, to) {
-        (DType::F64, _) | (_, DType::F64) => Class::F64,
-        _ if from.is_float() || to.is_float() => Class::F32,
-        _ => Class::of(from),
+    match [from, to].map(Class::of) {
+        [Class::F64, _] | [_, Class::F64] => Class::F64,
+        [Class::F32, _] | [_, Class::F32] => Class::F32,
+        [integer @ (Class::I64 | Class::U64), Class::I64 | Class::U64] => integer,
     }
 }
 

@@ -36,7 +36,7 @@ pub enum GridPadding {
 }
 
 /// The choices of [`Tensor::grid_sample`]. The defaults are PyTorch's.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GridOptions {
     mode: GridMode,

@@ -8,6 +8,7 @@ use crate::{DType, Keep, Tensor};
 
 /// The part of a matrix that [`Tensor::solve_triangular`] reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Triangle {
     /// The diagonal and what is below it.
     Lower,
@@ -115,7 +116,7 @@ impl Tensor {
 
     fn counts_as_rank(&self, values: &Tensor, atol: Option<f64>, rtol: Option<f64>) -> Result<Tensor> {
         let ((_, rows, columns), atol) = (self.matrices()?, atol.unwrap_or(0.0));
-        let usual = if atol > 0.0 { 0.0 } else { values.dtype().float_limits().1 * rows.max(columns) as f64 };
+        let usual = if atol > 0.0 { 0.0 } else { values.dtype().finfo()?.eps * rows.max(columns) as f64 };
         if values.numel() == 0 {
             return values.cast(DType::Bool);
         }

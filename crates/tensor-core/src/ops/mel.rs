@@ -66,7 +66,8 @@ const RISE_FACTOR: f64 = 6.4;
 const RISE_MELS: f64 = 27.0;
 
 impl Tensor {
-    /// The matrix `[bands, n_fft / 2 + 1]` whose product with a power spectrogram is the mel spectrogram.
+    /// The matrix `[bands, n_fft / 2 + 1]` whose product with a power spectrogram is the mel spectrogram. A band
+    /// that falls between two bins is all zeros, so add a little before taking a logarithm.
     #[doc = example!(
         "let sound = Tensor::zeros(16_000, DType::F32, &cpu)?;",
         "let window = Tensor::hann_window(400, true, DType::F32, &cpu)?;",
@@ -74,7 +75,7 @@ impl Tensor {
         "let filters = Tensor::mel_filters(MelOptions::new(80, 400, 16_000.0), DType::F32, &cpu)?;",
         "assert_eq!(filters.matmul(&power)?.dims(), [80, 101]);",
     )]
-    #[doc(alias = "melscale_fbanks")]
+    #[doc(alias("melscale_fbanks", "MelSpectrogram"))]
     #[track_caller]
     pub fn mel_filters(options: MelOptions, dtype: DType, device: &Device) -> Result<Tensor> {
         op("mel_filters", (), || {

@@ -10,7 +10,7 @@ use crate::{Ints, Slice, Tensor, no_grad};
 
 /// The windows of [`Tensor::unfold2d`] and [`Tensor::fold2d`]. Each setting is one number, or one for each dimension. A
 /// size converts to it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct PatchOptions {
     size: PerAxis,

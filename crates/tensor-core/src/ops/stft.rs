@@ -91,7 +91,11 @@ impl StftOptions {
         let ((_, length), dtype) = (self.lengths()?, frames.dtype().real());
         let window = self.window.clone().map_or_else(|| Tensor::ones(length, dtype, frames.device()), Ok)?;
         window.check_float()?;
-        ensure!(window.dims() == [length], Shape, "the window must have the shape [{length}]");
+        ensure!(
+            window.dims() == [length],
+            Shape,
+            "the window must have the shape [{length}]; `with_win_length` sets that"
+        );
         let before = (self.n_fft - length) / 2;
         window.cast(dtype)?.pad([before, self.n_fft - length - before], 0.0)
     }
@@ -106,7 +110,8 @@ impl StftOptions {
 }
 
 impl Tensor {
-    /// The complex spectra of the frames of a float signal `[.., samples]`, as `[.., bins, frames]`.
+    /// The complex spectra of the frames of a float signal `[.., samples]`, as `[.., bins, frames]`. Centred, as
+    /// by default, an even `n_fft` gives `samples / hop_length + 1` frames. See also [`mel_filters`](Tensor::mel_filters).
     #[doc = example!(
         "let spectra = Tensor::new([1.0f32, 0.0, -1.0, 0.0], &cpu)?.stft(StftOptions::new(4).with_center(false))?;",
         "assert_eq!(spectra.dims(), [3, 1]);",
@@ -169,7 +174,7 @@ impl Tensor {
     #[doc = example!("assert_eq!(Tensor::hann_window(4, true, DType::F32, &cpu)?.to_vec::<f32>()?, [0.0, 0.5, 1.0, 0.5]);")]
     #[track_caller]
     pub fn hann_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("hann_window", (), || Tensor::cosine_window(length, periodic, [0.5, 0.5], dtype, device))
+        op("hann_window", (), || Tensor::general_cosine_window(length, periodic, &[0.5, 0.5], dtype, device))
     }
 
     /// The same with `0.54 - 0.46 * cos(..)`.
@@ -178,24 +183,33 @@ impl Tensor {
     )]
     #[track_caller]
     pub fn hamming_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
-        op("hamming_window", (), || Tensor::cosine_window(length, periodic, [0.54, 0.46], dtype, device))
+        op("hamming_window", (), || Tensor::general_cosine_window(length, periodic, &[0.54, 0.46], dtype, device))
     }
 
-    /// The same with `alpha - beta * cos(..)`: PyTorch's `hamming_window` with coefficients. A length of 1 gives `[1]`.
+    /// The same with `a[0] - a[1] * cos(x) + a[2] * cos(2 x) - ..`, for any `coefficients`: PyTorch's
+    /// `signal.windows.general_cosine`. Blackman's are `[0.42, 0.5, 0.08]`. A length of 1 gives `[1]`.
     #[doc = example!(
-        "assert_eq!(Tensor::cosine_window(2, true, [3.0, 1.0], DType::F32, &cpu)?.to_vec::<f32>()?, [2.0, 4.0]);",
+        "let window = Tensor::general_cosine_window(4, true, &[4.0, 2.0, 1.0], DType::F32, &cpu)?;",
+        "assert_eq!(window.to_vec::<f32>()?, [3.0, 3.0, 7.0, 3.0]);",
     )]
+    #[doc(alias("blackman_window", "general_hamming"))]
     #[track_caller]
-    pub fn cosine_window(
+    pub fn general_cosine_window(
         length: usize,
         periodic: bool,
-        [alpha, beta]: [f64; 2],
+        coefficients: &[f64],
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
         let period = if periodic { length as f64 } else { length as f64 - 1.0 };
-        let value = |i: usize| if length == 1 { 1.0 } else { alpha - beta * (TAU * i as f64 / period).cos() };
-        op("cosine_window", (), || float_table(&[length], dtype, device, value))
+        let sum = |angle: f64| {
+            let terms = (0..).zip(coefficients).map(|(k, a)| (-1f64).powi(k) * a * (f64::from(k) * angle).cos());
+            terms.sum()
+        };
+        op("general_cosine_window", (), || {
+            ensure!(!coefficients.is_empty(), InvalidArgument, "there are no coefficients");
+            float_table(&[length], dtype, device, |i| if length == 1 { 1.0 } else { sum(TAU * i as f64 / period) })
+        })
     }
 }
 

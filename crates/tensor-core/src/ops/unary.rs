@@ -216,7 +216,7 @@ impl Tensor {
         if !self.dtype().is_float() {
             return Ok(self.clone());
         }
-        let (greatest, _) = self.dtype().float_limits();
+        let greatest = self.dtype().finfo()?.max;
         let (positive, negative) = (positive.unwrap_or(greatest), negative.unwrap_or(-greatest));
         self.unary("nan_to_num", Domain::Float, &|x| {
             x.is_finite().select(x, x.is_nan().select(nan, x.gt(0.0).select(positive, negative)))

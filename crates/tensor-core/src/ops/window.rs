@@ -5,10 +5,11 @@
 use std::fmt;
 
 use super::create::host_vec;
+use super::stft::float_table;
 use crate::backend::{Layout, Window};
 use crate::error::{Result, ensure};
 use crate::shape::{check_sizes, saturated_size};
-use crate::{DType, Element, Ints, Tensor};
+use crate::{Element, Ints, Tensor};
 
 /// An option as the user gave it: one value for each spatial dimension, or one for all.
 #[derive(Clone, Copy)]
@@ -142,15 +143,16 @@ pub(super) fn table_along<T: Element>(
     count: usize,
     entry: impl Fn(usize) -> T,
 ) -> Result<Tensor> {
-    let mut dims = vec![1; like.rank() - dim];
-    dims[0] = count;
-    table(like, count, entry)?.reshaped(&dims)
+    table(like, count, entry)?.reshaped(&dims_along(like, dim, count))
 }
 
-/// A `table_along` in the dtype of `like`, which is `f32` or `f64`.
+/// A `table_along` in the dtype of `like`, which is a float.
 pub(super) fn factors_along(like: &Tensor, dim: usize, count: usize, entry: impl Fn(usize) -> f64) -> Result<Tensor> {
-    match like.dtype() {
-        DType::F64 => table_along(like, dim, count, entry),
-        _ => table_along(like, dim, count, |index| entry(index) as f32),
-    }
+    float_table(&dims_along(like, dim, count), like.dtype(), like.device(), entry)
+}
+
+fn dims_along(like: &Tensor, dim: usize, count: usize) -> Vec<usize> {
+    let mut dims = vec![1; like.rank() - dim];
+    dims[0] = count;
+    dims
 }

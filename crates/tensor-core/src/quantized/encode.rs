@@ -19,6 +19,7 @@ const LANES: usize = 8;
 
 impl Quantization {
     /// Refuses a format that can only be read, as quantizing would.
+    #[doc = example!("assert!(Quantization::Q4_K.check_encodable().is_ok() && Quantization::Q2_K.check_encodable().is_err());")]
     pub fn check_encodable(self) -> Result<()> {
         // Groups need scales of at least six bits for the fit below to be near the best.
         use Quantization::*;

@@ -105,7 +105,8 @@ impl KvCache {
     /// row then holds. Keys and values may have fewer heads.
     ///
     /// `counts` are those of [`append_padded`](KvCache::append_padded); the result at the padding means nothing.
-    /// `options` may add a scale, a window, a soft cap, a mask and dropout; offsets and key lengths are the cache's.
+    /// `options` may add a scale, a window, a soft cap, a mask and dropout. Offsets and key lengths are the cache's, so
+    /// it is an error to give any.
     #[track_caller]
     pub fn attend(
         &mut self,
@@ -115,10 +116,7 @@ impl KvCache {
         counts: Option<&[usize]>,
         options: AttentionOptions,
     ) -> Result<Tensor> {
-        op("KvCache::attend", (queries, keys, values), || {
-            ensure!(queries.size(-2)? == keys.size(-2)?, Shape, "each new position needs one query and one key");
-            Ok(())
-        })?;
+        op("KvCache::attend", (queries, keys, values), || check_step(queries, keys, &options))?;
         let options = self.lengths.as_offsets(options, keys.device())?;
         let attempt = self.attempt();
         let (keys, values) = attempt.cache.append_counted(keys, values, counts)?;
@@ -232,6 +230,16 @@ impl KvCache {
         let Some([keys, values]) = &self.stores else { return Ok(None) };
         Ok(Some([keys.view(self.len())?, values.view(self.len())?]))
     }
+}
+
+fn check_step(queries: &Tensor, keys: &Tensor, options: &AttentionOptions) -> Result<()> {
+    ensure!(queries.size(-2)? == keys.size(-2)?, Shape, "each new position needs one query and one key");
+    ensure!(
+        !options.has_lengths_or_offsets(),
+        InvalidArgument,
+        "the cache sets the causal offsets and the key lengths itself; padding goes in `counts`"
+    );
+    Ok(())
 }
 
 /// Puts a cache back as it was when it is dropped, unless the call that changed it has succeeded.

@@ -61,7 +61,7 @@ impl Layer for Upsample {
 }
 
 /// Turns channels into blocks of pixels, as [`Tensor::pixel_shuffle`] does.
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Debug, Module)]
 pub struct PixelShuffle {
     #[module(skip)]
     factor: usize,
@@ -82,7 +82,7 @@ impl Layer for PixelShuffle {
 }
 
 /// Turns blocks of pixels into channels, as [`Tensor::pixel_unshuffle`] does.
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Debug, Module)]
 pub struct PixelUnshuffle {
     #[module(skip)]
     factor: usize,

@@ -11,7 +11,7 @@ use super::{Precision, Reduction};
 #[doc = example!(
     "assert_eq!(loss::GaussianNll::new().compute(&Tensor::new([0.0], &cpu)?, &Tensor::new([2.0], &cpu)?, &Tensor::new([1.0], &cpu)?)?.item::<f64>()?, 2.0);",
 )]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct GaussianNll {
     full: bool,
@@ -70,7 +70,7 @@ impl GaussianNll {
 #[doc = example!(
     "assert_eq!(loss::PoissonNll::new().compute(&Tensor::new([0.0], &cpu)?, &Tensor::new([3.0], &cpu)?)?.item::<f64>()?, 1.0);",
 )]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct PoissonNll {
     log_input: bool,

@@ -10,7 +10,7 @@ use super::{Precision, Reduction};
     "let (a, b) = (Tensor::new([[1.0, 0.0]], &cpu)?, Tensor::new([[0.0, 1.0]], &cpu)?);",
     "assert_eq!(loss::CosineEmbedding::new().compute(&a, &b, &Tensor::new([1], &cpu)?)?.item::<f64>()?, 1.0);",
 )]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct CosineEmbedding {
     margin: f64,
@@ -63,7 +63,7 @@ impl CosineEmbedding {
 #[doc = example!(
     "assert_eq!(loss::MarginRanking::new().compute(&Tensor::new([1.0], &cpu)?, &Tensor::new([3.0], &cpu)?, &Tensor::new([1], &cpu)?)?.item::<f64>()?, 2.0);",
 )]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct MarginRanking {
     margin: f64,
@@ -114,7 +114,7 @@ impl MarginRanking {
     "let (anchor, near, far) = (Tensor::new([0.0], &cpu)?, Tensor::new([1.0], &cpu)?, Tensor::new([9.0], &cpu)?);",
     "assert_eq!(loss::TripletMargin::new().compute(&anchor, &near, &far)?.item::<f64>()?, 0.0);",
 )]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct TripletMargin {
     margin: f64,

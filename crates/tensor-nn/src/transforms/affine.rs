@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use tensor_core::internal::{ensure, op, widened};
+use tensor_core::internal::{ensure, op};
 use tensor_core::{DType, GridMode, GridOptions, Result, Rng, Tensor};
 
-use super::picture::{as_batch, check_positive_range, draw, each_picture, picture_dims, random_op};
+use super::picture::{
+    as_batch, check_positive_range, constants, draw, each_picture, float_dtype, picture_dims, random_op,
+};
 
 /// Mirrors each picture left to right, with probability `p`.
 #[doc = example!(
@@ -101,18 +103,14 @@ impl Affine {
 /// Maps each picture by what `choose` gives for its height and width.
 fn warp(pictures: &Tensor, mode: GridMode, mut choose: impl FnMut([f64; 2]) -> Affine) -> Result<Tensor> {
     let ([_, height, width], dtype) = (picture_dims(pictures)?, pictures.dtype());
-    let (sides, wide) = ([height as f64, width as f64], if dtype == DType::U8 { DType::F32 } else { widened(dtype) });
+    let (sides, wide) = ([height as f64, width as f64], float_dtype(pictures));
     as_batch(pictures, |batch| {
-        let (count, device) = (batch.dims()[0], batch.device());
+        let count = batch.dims()[0];
         if count == 0 {
             return Ok(batch);
         }
         let maps = (0..count).map(|_| choose(sides).inverse(sides)).collect::<Result<Vec<_>>>()?.into_flattened();
-        let maps = match wide {
-            DType::F64 => Tensor::from_vec(maps, [count, 2, 3], device)?,
-            _ => Tensor::from_vec(maps.into_iter().map(|entry| entry as f32).collect(), [count, 2, 3], device)?,
-        };
-        let grid = maps.affine_grid(batch.dims(), false)?;
+        let grid = constants(&maps, [count, 2, 3], &batch)?.affine_grid(batch.dims(), false)?;
         let sampled = batch.cast(wide)?.grid_sample(&grid, GridOptions::new().with_mode(mode))?;
         if dtype == DType::U8 { sampled.round()?.clamp(0.0..=255.0)? } else { sampled }.cast(dtype)
     })

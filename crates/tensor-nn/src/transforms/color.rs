@@ -1,9 +1,9 @@
 //! Changes of the pixels' values.
 
-use tensor_core::internal::{Expr, ensure, op, pointwise, widened};
+use tensor_core::internal::{Expr, ensure, op, pointwise};
 use tensor_core::{DType, Keep, Result, Rng, Tensor};
 
-use super::picture::{draw, draw_whole, each_picture, picture_dims, random_op};
+use super::picture::{constants, draw, draw_whole, each_picture, float_dtype, picture_dims, random_op};
 
 /// Bytes as `f32` from 0 to 1. Floats stay as they are.
 #[doc = example!("assert_eq!(transforms::to_float(&Tensor::new([[[0u8, 255]]], &cpu)?)?.to_vec::<f32>()?, [0.0, 1.0]);")]
@@ -38,17 +38,8 @@ pub fn normalize(pictures: &Tensor, mean: &[f64], deviation: &[f64]) -> Result<T
     })
 }
 
-/// What `pictures` are computed in.
-fn float_dtype(pictures: &Tensor) -> DType {
-    if pictures.dtype() == DType::U8 { DType::F32 } else { widened(pictures.dtype()) }
-}
-
 fn channel_constants(numbers: &[f64], pictures: &Tensor) -> Result<Tensor> {
-    let (shape, device) = ([numbers.len(), 1, 1], pictures.device());
-    match float_dtype(pictures) {
-        DType::F64 => Tensor::from_slice(numbers, shape, device),
-        _ => Tensor::from_vec(numbers.iter().map(|&number| number as f32).collect(), shape, device),
-    }
+    constants(numbers, [numbers.len(), 1, 1], pictures)
 }
 
 /// Red, green and blue, or `None` for a gray picture.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use tensor_core::internal::{bail, ensure, op};
+use tensor_core::internal::{bail, ensure, op, widened};
 use tensor_core::{DType, Result, Rng, Tensor};
 
 /// Channels, height and width.
@@ -12,6 +12,20 @@ pub(super) fn picture_dims(pictures: &Tensor) -> Result<[usize; 3]> {
     let Some(&dims) = pictures.dims().last_chunk() else { bail!(Shape, "pictures are [.., channels, height, width]") };
     ensure!(!dims.contains(&0), Shape, "the pictures have no pixels");
     Ok(dims)
+}
+
+/// What `pictures` are computed in.
+pub(super) fn float_dtype(pictures: &Tensor) -> DType {
+    if pictures.dtype() == DType::U8 { DType::F32 } else { widened(pictures.dtype()) }
+}
+
+/// `numbers` in that dtype, and on the device of `pictures`.
+pub(super) fn constants(numbers: &[f64], shape: [usize; 3], pictures: &Tensor) -> Result<Tensor> {
+    match float_dtype(pictures) {
+        DType::F64 => Tensor::from_slice(numbers, shape, pictures.device()),
+        DType::F32 => Tensor::from_vec(numbers.iter().map(|&number| number as f32).collect(), shape, pictures.device()),
+        dtype => bail!(DType, "pictures cannot be computed in {dtype}"),
+    }
 }
 
 /// `change` of the pictures as `[count, channels, height, width]`, with their own dimensions in front again.

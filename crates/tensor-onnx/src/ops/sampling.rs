@@ -27,7 +27,7 @@ pub fn grid_sample(spec: &Spec) -> Result<Kernel> {
         let (wide, grid) = (widened(&x)?, args.tensor(1)?);
         let grid = grid.cast(wide.dtype())?;
         if x.rank() == 4 {
-            return wide.grid_sample(&grid, options)?.cast(x.dtype());
+            return wide.grid_sample(&grid, options.clone())?.cast(x.dtype());
         }
         ensure!(mode != Bicubic, Unsupported, "cubic sampling is for pictures only");
         sample_by_corners(&wide, &grid, mode, padding, aligns)?.cast(x.dtype())

@@ -22,7 +22,8 @@ table! { args;
     "fftfreq" => Tensor::fftfreq(args.get("n"), args.float("d"), args.dtype(), args.device),
     "hamming_window" => {
         let coefficients = [args.float("alpha"), args.float("beta")];
-        Tensor::cosine_window(args.get("window_length"), args.get("periodic"), coefficients, args.dtype(), args.device)
+        let (length, periodic) = (args.get("window_length"), args.get("periodic"));
+        Tensor::general_cosine_window(length, periodic, &coefficients, args.dtype(), args.device)
     },
     "hann_window" => Tensor::hann_window(args.get("window_length"), args.get("periodic"), args.dtype(), args.device),
     "interpolate_antialias" => {

@@ -99,6 +99,12 @@ impl AttentionOptions {
         Self { dropout: (p != 0.0).then_some((p, rng)), ..self }
     }
 
+    /// Whether it has key lengths or a causal offset, which a cache would replace with its own.
+    #[doc(hidden)]
+    pub fn has_lengths_or_offsets(&self) -> bool {
+        self.varies_by_row() || matches!(self.causality, Causality::Offset(1..))
+    }
+
     pub(super) fn varies_by_row(&self) -> bool {
         self.key_lengths.is_some() || matches!(self.causality, Causality::RowOffsets(_))
     }

@@ -1,9 +1,9 @@
 //! A step of a cache whose queries and keys have rotary positions.
 
-use tensor_core::internal::{ensure, op, rotate_and_append};
+use tensor_core::internal::{op, rotate_and_append};
 use tensor_core::{AttentionOptions, Result, RotaryTable, Tensor};
 
-use super::{KvCache, Lengths};
+use super::{KvCache, Lengths, check_step};
 
 impl KvCache {
     /// [`attend`](KvCache::attend), after `table` has turned the queries and the keys at their
@@ -25,15 +25,14 @@ impl KvCache {
         options: AttentionOptions,
     ) -> Result<Tensor> {
         op("KvCache::attend_rotated", (queries, keys, values), || {
-            let count = keys.size(-2)?;
-            ensure!(queries.size(-2)? == count, Shape, "each new position needs one query and one key");
+            check_step(queries, keys, &options)?;
             let (before, attempt) = (self.lengths.clone(), self.attempt());
             let attended = match attempt.cache.append_rotated(table, [queries, keys, values], counts)? {
                 Some(turned) => {
                     attempt.cache.attend_to_views(turned.each_ref(), before.as_offsets(options, keys.device())?)
                 }
                 None => {
-                    let positions = before.following(count, keys.device())?;
+                    let positions = before.following(keys.size(-2)?, keys.device())?;
                     let (queries, keys) = (queries.rotary_at(table, &positions)?, keys.rotary_at(table, &positions)?);
                     attempt.cache.attend(&queries, &keys, values, counts, options)
                 }
