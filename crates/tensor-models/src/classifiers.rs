@@ -3,8 +3,9 @@
 use tensor_core::{Device, Result, Tensor, no_grad};
 
 use crate::checkpoint::Checkpoint;
+use crate::error::refuse_training;
 use crate::image_encoder::ImagePlan;
-use crate::text_batches::{Row, TextBatches};
+use crate::text_batches::{Row, TextBatches, each};
 use crate::text_encoder::EncoderPlan;
 use crate::{ImageEncoder, ImageProcessor, Prediction, Pretrained, TextEncoder};
 
@@ -49,13 +50,12 @@ impl TextClassifier {
     /// For each text, all classes, the best first. Pass all texts at once: they are sorted by length and run in
     /// batches.
     pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<Prediction>>> {
-        self.rank(texts.iter().map(|text| self.batches.row(text.as_ref(), None)).collect::<Result<_>>()?)
+        self.rank(each(texts, |text| self.batches.row(text.as_ref()))?)
     }
 
     /// The same for pairs, such as a premise and a hypothesis.
     pub fn classify_pairs(&self, pairs: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Vec<Vec<Prediction>>> {
-        let rows = pairs.iter().map(|(first, second)| self.batches.row(first.as_ref(), Some(second.as_ref())));
-        self.rank(rows.collect::<Result<_>>()?)
+        self.rank(each(pairs, |(first, second)| self.batches.paired_with(first.as_ref())?(second.as_ref()))?)
     }
 
     fn rank(&self, rows: Vec<Row>) -> Result<Vec<Vec<Prediction>>> {
@@ -109,6 +109,7 @@ impl ImageClassifier {
     /// For each picture, all classes, the best first. A picture is what [`ImageProcessor::prepare`] takes, on any
     /// device.
     pub fn classify(&self, pictures: &[impl AsRef<Tensor>]) -> Result<Vec<Vec<Prediction>>> {
+        refuse_training(self.network.is_training())?;
         let mut predictions = Vec::new();
         for batch in pictures.chunks(BATCH_PICTURES) {
             let prepare = |picture: &Tensor| self.processor.prepare(picture)?.to_device(&self.device);

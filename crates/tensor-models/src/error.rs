@@ -21,6 +21,12 @@ macro_rules! ensure {
 
 pub(crate) use {bail, ensure};
 
+/// In training, dropout would make a task's answers random, and batch norm would learn from its inputs.
+pub(crate) fn refuse_training(is_training: bool) -> tensor_core::Result<()> {
+    ensure!(!is_training, InvalidArgument, "the network is set to training: call its `eval()` first");
+    Ok(())
+}
+
 /// The first few of a list, and the count of the others.
 pub(crate) fn first_few(items: &[impl Display]) -> String {
     const SHOWN: usize = 3;

@@ -2,7 +2,16 @@
 //!
 //! A task takes text, pixels or samples. A network is a [`Module`](tensor_nn::Module) with the parameter names of
 //! Transformers, and can be trained. Each has `load(source, &device)`, where the source is a folder, a Hugging Face id
-//! or a [`Pretrained`].
+//! or a [`Pretrained`]. Threads can share either. A task refuses to run while its network is set to training.
+//!
+//! | To | Task | Network |
+//! |---|---|---|
+//! | Continue a text, or chat | [`Generator`] | [`Decoder`] |
+//! | Embed, rerank or classify texts | [`Embedder`], [`Reranker`], [`TextClassifier`] | [`TextEncoder`] |
+//! | Classify pictures | [`ImageClassifier`] | [`ImageEncoder`] |
+//! | Match pictures with texts | | [`ClipModel`] |
+//! | Write down speech | [`Transcriber`] | [`Whisper`] |
+//! | Translate or summarise | [`TextToText`] | [`T5`] |
 
 #![forbid(unsafe_code)]
 
@@ -19,6 +28,7 @@ mod generator;
 mod image_encoder;
 mod image_processor;
 mod labels;
+mod long_text;
 mod named;
 pub mod peft;
 mod reranker;

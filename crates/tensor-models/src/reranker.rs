@@ -5,9 +5,9 @@ use tensor_core::{Device, Result};
 use crate::activation::Activation;
 use crate::checkpoint::Checkpoint;
 use crate::embedder::modules::{self, Prompts, torch_activation};
-use crate::text_batches::TextBatches;
+use crate::text_batches::{TextBatches, each};
 use crate::text_encoder::EncoderPlan;
-use crate::{Pretrained, TextEncoder};
+use crate::{Pretrained, TextEncoder, TextInputs};
 
 /// Reads a query together with each document, and gives the pair one score.
 ///
@@ -68,12 +68,26 @@ impl Reranker {
         &self.network
     }
 
+    /// What the network reads for these pairs of a query and a document, as one batch to train on.
+    ///
+    /// ```no_run
+    /// # let reranker = tensor_models::Reranker::load("cross-encoder/ms-marco-MiniLM-L6-v2", &tensor_cpu::device())?;
+    /// let inputs = reranker.inputs(&[("Where is Bern?", "In Switzerland."), ("Where is Bern?", "Cats purr.")])?;
+    /// let logits = reranker.network().logits(&inputs)?; // [2, 1], with gradients
+    /// # Ok::<(), tensor_core::Error>(())
+    /// ```
+    pub fn inputs(&self, pairs: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<TextInputs> {
+        let rows = each(pairs, |(query, document)| {
+            self.batches.paired_with(&format!("{}{}", self.prompt, query.as_ref()))?(document.as_ref())
+        })?;
+        self.batches.inputs(rows.iter(), &self.network)
+    }
+
     /// Each document's score: its logit, through the activation that the model names, or else a sigmoid.
     #[doc(alias = "predict")]
     pub fn score(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<f32>> {
-        let query = format!("{}{query}", self.prompt);
-        let rows = documents.iter().map(|document| self.batches.row(&query, Some(document.as_ref())));
-        let rows = rows.collect::<Result<Vec<_>>>()?;
+        let pair = self.batches.paired_with(&format!("{}{query}", self.prompt))?;
+        let rows = each(documents, |document| pair(document.as_ref()))?;
         let logits = self.batches.run(&rows, &self.network, 1, |inputs, _| self.network.logits(inputs))?;
         (self.activation)(&logits.checked()?)?.to_vec()
     }

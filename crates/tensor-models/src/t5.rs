@@ -237,6 +237,10 @@ impl T5 {
         self.scores(&self.decoder.decode(target, &self.encode(source)?, source.is_token()?.as_ref())?)
     }
 
+    pub(crate) fn vocabulary_size(&self) -> usize {
+        self.lm_head.out_features()
+    }
+
     /// Reads one text, and prepares to write another.
     pub(crate) fn start(&self, source: &[u32]) -> Result<Decoding<'_>> {
         self.decoder.start(&self.encode(&TextInputs::padded(&[source], &self.encoder.words().device())?)?)

@@ -7,7 +7,8 @@ use tokenizers::utils::truncation::truncate_encodings;
 use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
 
 use crate::checkpoint::{Checkpoint, Config};
-use crate::error::ensure;
+use crate::error::{ensure, refuse_training};
+use crate::long_text::{refuse_far_over, start_of};
 use crate::tokenizer::tokenizer_error;
 use crate::{TextEncoder, TextInputs, Tokenizer};
 
@@ -16,6 +17,12 @@ use crate::{TextEncoder, TextInputs, Tokenizer};
 const BATCH_POSITIONS: usize = 2048;
 /// The most positions of padding in a batch. Starting another batch costs about as much as this many.
 const BATCH_PADDING: usize = 48;
+
+/// The `row` of each of `texts`. An error tells which text it is about.
+pub(crate) fn each<T>(texts: &[T], row: impl Fn(&T) -> Result<Row>) -> Result<Vec<Row>> {
+    let named = |(index, text)| row(text).map_err(|error| error.context(format_args!("text {index}")));
+    texts.iter().enumerate().map(named).collect()
+}
 
 /// A text or a pair of texts, tokenized.
 pub(crate) struct Row {
@@ -99,9 +106,29 @@ impl TextBatches {
         Ok(self.encode(text)?.len() + self.special_count(false))
     }
 
-    /// Of a pair that is too long, the longer text is cut first.
-    pub fn row(&self, first: &str, second: Option<&str>) -> Result<Row> {
-        let (first, second) = (self.encode(first)?, second.map(|text| self.encode(text)).transpose()?);
+    /// The tokens of `text`. Of one that will be cut, those past the first `needed` may be missing.
+    fn encode_enough(&self, text: &str, needed: usize) -> Result<Encoding> {
+        let start = match (self.truncates, self.side) {
+            (true, TruncationDirection::Right) => start_of(text, needed, |start| self.encode(start), Encoding::len)?,
+            (true, TruncationDirection::Left) => None,
+            (false, _) => refuse_far_over(text, self.max_length, &self.tokenizer).map(|()| None)?,
+        };
+        start.map_or_else(|| self.encode(text), Ok)
+    }
+
+    pub fn row(&self, text: &str) -> Result<Row> {
+        self.fit(self.encode_enough(text, self.max_length)?, None)
+    }
+
+    /// Makes the row of `first` with any second text. Of a pair that is too long, the longer text is cut first.
+    pub fn paired_with(&self, first: &str) -> Result<impl Fn(&str) -> Result<Row> + use<'_>> {
+        // Which text is the longer decides the cut, so the first is read whole, and the second at least as far.
+        let first = self.encode_enough(first, usize::MAX)?;
+        let needed = self.max_length.max(first.len());
+        Ok(move |second: &str| self.fit(first.clone(), Some(self.encode_enough(second, needed)?)))
+    }
+
+    fn fit(&self, first: Encoding, second: Option<Encoding>) -> Result<Row> {
         let (specials, most) = (self.special_count(second.is_some()), self.max_length);
         let length = specials + first.len() + second.as_ref().map_or(0, Encoding::len);
         ensure!(length > 0, InvalidArgument, "a text has no tokens");
@@ -123,6 +150,17 @@ impl TextBatches {
         Ok(Row { ids: whole.get_ids().to_vec(), types: whole.get_type_ids().to_vec() })
     }
 
+    /// The rows as one batch for `network`.
+    pub fn inputs<'r>(&self, rows: impl Iterator<Item = &'r Row>, network: &TextEncoder) -> Result<TextInputs> {
+        let (ids, types): (Vec<_>, Vec<_>) = rows.map(|row| (&row.ids, &row.types)).unzip();
+        let device = network.body().words().device();
+        let inputs = TextInputs::padded(&ids, &device)?;
+        if self.gives_types && network.body().has_token_types() {
+            return Ok(inputs.with_token_types(TextInputs::padded(&types, &device)?.ids()));
+        }
+        Ok(inputs)
+    }
+
     /// Runs `rows` in batches of like length, without history. `run` gives `[batch, width]`, and the result is
     /// `[rows, width]` in `f32` and in the order of `rows`.
     pub fn run(
@@ -132,6 +170,7 @@ impl TextBatches {
         width: usize,
         run: impl Fn(&TextInputs, &[usize]) -> Result<Tensor>,
     ) -> Result<Unchecked> {
+        refuse_training(network.body().is_training())?;
         let device = network.body().words().device();
         let mut order: Vec<usize> = (0..rows.len()).collect();
         order.sort_by_key(|&row| Reverse(rows[row].ids.len()));
@@ -140,16 +179,7 @@ impl TextBatches {
         let (mut results, mut start) = (vec![Tensor::zeros([0, width], DType::F32, &device)?], 0);
         while start < rows.len() {
             let batch = start..start + batch_size(&lengths[start..]);
-            let padded = |part: fn(&Row) -> &[u32]| {
-                TextInputs::padded(
-                    &order[batch.clone()].iter().map(|&row| part(&rows[row])).collect::<Vec<_>>(),
-                    &device,
-                )
-            };
-            let mut inputs = padded(|row| &row.ids)?;
-            if self.gives_types && network.body().has_token_types() {
-                inputs = inputs.with_token_types(padded(|row| &row.types)?.ids());
-            }
+            let inputs = self.inputs(order[batch.clone()].iter().map(|&row| &rows[row]), network)?;
             let result = no_grad(|| run(&inputs, &lengths[batch.clone()])?.cast(DType::F32)?.contiguous())?;
             // A result that is deferred, or is a view, would keep the batch's hidden states alive.
             results.push(result.copy()?);

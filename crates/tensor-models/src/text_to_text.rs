@@ -5,6 +5,7 @@ use tensor_core::{Device, Result, no_grad};
 use crate::checkpoint::Checkpoint;
 use crate::error::ensure;
 use crate::generation::{Continuation, TextStream};
+use crate::long_text::refuse_far_over;
 use crate::t5::{self, MAX_INPUT_TOKENS};
 use crate::{Completion, GenerationOptions, Piece, Pretrained, T5, Tokenizer};
 
@@ -61,6 +62,8 @@ impl TextToText {
         source: &str,
         options: &GenerationOptions,
     ) -> Result<impl Iterator<Item = Result<Piece>> + Send + use<'_>> {
+        options.check_end_tokens(self.network.vocabulary_size())?;
+        refuse_far_over(source, MAX_INPUT_TOKENS, &self.tokenizer)?;
         let stream = Some(TextStream::new(&self.tokenizer));
         let text = Continuation::new(&options.or(&self.defaults), stream, &[self.start_token], MAX_OUTPUT_TOKENS)?;
         let ids = self.tokenizer.encode(source)?;

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use tensor_core::{Error, ErrorKind, Result};
 use tensor_models::Message;
 
-pub const ASSISTANT: &str = "assistant";
+const ASSISTANT: &str = "assistant";
 const ROLES: [&str; 5] = ["system", "developer", "user", ASSISTANT, "tool"];
 
 pub struct Conversation {

@@ -2,18 +2,17 @@
 
 use std::num::NonZeroUsize;
 
-use tensor_core::{Device, Error, ErrorKind, Result, Tensor};
-use tensor_models::{Generator, Message};
+use tensor_core::{Device, Result, Tensor};
+use tensor_models::Generator;
 use tensor_nn::data::SequenceDataset;
 
-use crate::conversations::{ASSISTANT, Conversation, invalid};
+use crate::conversations::{Conversation, invalid};
 
 /// The label of a token that is not learnt.
 pub const IGNORED: i64 = -100;
 
-#[derive(Default)]
 struct Sample {
-    ids: Vec<u32>,
+    ids: Vec<i64>,
     labels: Vec<i64>,
 }
 
@@ -24,7 +23,8 @@ impl Samples {
         let (mut all, context) = (Vec::new(), model.decoder().context_length());
         let (limit, mut cut, mut dropped) = (limit.map_or(usize::MAX, NonZeroUsize::get), 0, 0);
         for Conversation { origin, messages } in conversations {
-            for Sample { mut ids, mut labels } in encode(messages, model).map_err(|error| error.context(origin))? {
+            for [ids, labels] in model.training_samples(messages).map_err(|error| error.context(origin))? {
+                let (mut ids, mut labels) = (ids.to_vec::<i64>()?, labels.to_vec::<i64>()?);
                 cut += usize::from(ids.len() > limit);
                 ids.truncate(limit);
                 labels.truncate(limit);
@@ -52,8 +52,7 @@ impl Samples {
     /// Of ids and labels. The padding follows the tokens, so no token attends to it.
     pub fn dataset(&self, device: &Device) -> Result<SequenceDataset<2>> {
         let tensors = |Sample { ids, labels }: &Sample| {
-            let ids: Vec<i64> = ids.iter().map(|&id| id.into()).collect();
-            Ok([Tensor::new(ids, device)?, Tensor::new(labels.clone(), device)?])
+            Ok([Tensor::new(ids.clone(), device)?, Tensor::new(labels.clone(), device)?])
         };
         SequenceDataset::new(self.0.iter().map(tensors).collect::<Result<_>>()?, [0, IGNORED])
     }
@@ -61,32 +60,7 @@ impl Samples {
     /// Tells these samples from others. It is stored, so it is FNV-1a and not the standard hasher, which may change.
     pub fn fingerprint(&self) -> u64 {
         let numbers = self.0.iter().flat_map(|sample| sample.ids.iter().zip(&sample.labels));
-        let numbers = numbers.flat_map(|(&id, &label)| [id.into(), label as u64]);
+        let numbers = numbers.flat_map(|(&id, &label)| [id as u64, label as u64]);
         numbers.fold(0xcbf2_9ce4_8422_2325, |hash, number| (hash ^ number).wrapping_mul(0x100_0000_01b3))
     }
-}
-
-/// Each answer is learnt after exactly the tokens that the model would be given to write it. That takes one sample,
-/// unless the template writes a turn differently once it is past, as those that drop old reasoning do.
-fn encode(messages: &[Message], model: &Generator) -> Result<Vec<Sample>> {
-    let Some((template, tokenizer)) = model.chat_template().zip(model.tokenizer()) else {
-        return Err(Error::new(ErrorKind::Unsupported, "the model has no chat template; choose one tuned for chat"));
-    };
-    let shared = |a: &[u32], b: &[u32]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
-    let mut samples: Vec<Sample> = Vec::new();
-    for answer in (1..messages.len()).filter(|&position| messages[position].role() == ASSISTANT) {
-        let [history, prompt] = [false, true].map(|invites| template.encode(&messages[..answer], invites, tokenizer));
-        let (prompt, ids) = (prompt?, template.encode(&messages[..=answer], false, tokenizer)?);
-        let start = shared(&prompt, &ids).max(1);
-        // The last token before an answer may merge with its first.
-        if start + 1 < shared(&history?, &prompt) || start >= ids.len() {
-            return Err(invalid("the model's chat template does not write an answer after the question"));
-        }
-        let continued = samples.pop_if(|earlier| earlier.ids.len() <= start && ids.starts_with(&earlier.ids));
-        let mut labels = continued.unwrap_or_default().labels;
-        labels.resize(start, IGNORED);
-        labels.extend(ids[start..].iter().map(|&id| i64::from(id)));
-        samples.push(Sample { ids, labels });
-    }
-    Ok(samples)
 }

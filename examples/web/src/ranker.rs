@@ -15,7 +15,7 @@ impl Ranker {
     pub async fn load(files: Files, processor: &Processor) -> Result<Ranker, JsError> {
         let embedder = Embedder::load(files.into_model(), processor.device())?;
         // One text shows now whether the device can run this model.
-        embedder.embed_async(None, &["a"]).await?;
+        embedder.embed_async(&["a"]).await?;
         Ok(Ranker(embedder))
     }
 
@@ -30,6 +30,10 @@ impl Ranker {
 impl Ranker {
     /// Some models are trained with a prompt in front of queries, and another in front of documents.
     async fn unit_vectors(&self, prompt_name: &str, texts: &[String]) -> tensor_core::Result<Tensor> {
-        self.0.embed_async(self.0.prompt(prompt_name), texts).await?.normalize(2.0, -1, 1e-12)
+        let vectors = match self.0.prompt(prompt_name) {
+            Some(prompt) => self.0.embed_with_prompt_async(prompt, texts).await,
+            None => self.0.embed_async(texts).await,
+        };
+        vectors?.normalize(2.0, -1, 1e-12)
     }
 }

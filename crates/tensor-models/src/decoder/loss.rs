@@ -8,11 +8,12 @@ use super::{Decoder, check_ids};
 use crate::error::ensure;
 
 /// The label of a token that does not count.
-const IGNORED: i64 = -100;
+pub(crate) const IGNORED: i64 = -100;
 
 impl Decoder {
     /// The mean cross entropy of predicting each token from those before it, as Transformers gives it for `labels`. They
     /// have the shape of `ids`, and are the ids themselves, or -100 for a token that does not count.
+    /// [`Generator::training_samples`](crate::Generator::training_samples) makes both of a conversation.
     ///
     /// `mask` is as for [`forward_with`](Decoder::forward_with); padding on the right needs none. The logits are
     /// [never held all at once](CrossEntropy::compute_in_chunks).

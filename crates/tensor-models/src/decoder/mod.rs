@@ -16,12 +16,13 @@ mod rope;
 use std::fmt;
 
 use tensor_core::{DType, Device, Quantization, Result, Tensor, bf16, f16};
-use tensor_nn::{Dropout, Embedding, Fill, Init, KvCache, Layer, Linear, Module, Visitor, lora};
+use tensor_nn::{Dropout, Embedding, Fill, Init, KvCache, Layer, Linear, Mode, Module, Visitor, lora};
 
 use self::attention::{LongRows, Placement};
 use self::block::DecoderBlock;
 pub use self::cache::DecoderCache;
 use self::description::{Description, HEAD};
+pub(crate) use self::loss::IGNORED;
 use self::padding::Packed;
 use self::parts::{Norm, dropout, through};
 use crate::Pretrained;
@@ -56,6 +57,7 @@ pub struct Decoder {
     blocks: Vec<DecoderBlock>,
     norm: Norm,
     head: Linear,
+    mode: Mode,
     description: Description,
 }
 
@@ -86,7 +88,7 @@ impl Decoder {
         let blocks = description.layers.iter().map(|layer| DecoderBlock::new(&description, layer, init));
         let blocks = blocks.collect::<Result<_>>()?;
         let (norm, dropout) = (Norm::new(width, &description, init)?, dropout(description.dropout.embedding, init)?);
-        Ok(Decoder { tokens, positions, dropout, blocks, norm, head, description })
+        Ok(Decoder { tokens, positions, dropout, blocks, norm, head, mode: Mode::default(), description })
     }
 
     /// The most tokens that the model was made to see at once.
@@ -97,6 +99,10 @@ impl Decoder {
     /// The number of logits at each position.
     pub fn vocabulary_size(&self) -> usize {
         self.description.vocabulary
+    }
+
+    pub(crate) fn is_training(&self) -> bool {
+        self.mode.is_training()
     }
 
     pub(crate) fn device(&self) -> Device {
@@ -264,6 +270,7 @@ impl Module for Decoder {
         visitor.child(path(names.layers), &self.blocks);
         visitor.child(path(names.final_norm), &self.norm);
         visitor.child(HEAD, &self.head);
+        visitor.child("mode", &self.mode);
     }
 
     /// As [`Pretrained::with_quantization`] does, which knows each matrix's role.

@@ -12,7 +12,7 @@ use self::modules::{Prompts, Stage};
 use self::pooling::Pooling;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::ensure;
-use crate::text_batches::{TextBatches, Unchecked};
+use crate::text_batches::{TextBatches, Unchecked, each};
 use crate::text_encoder::EncoderPlan;
 use crate::{Pretrained, TextEncoder};
 
@@ -81,6 +81,12 @@ impl Embedder {
         self.batches.max_length
     }
 
+    /// The length of a vector.
+    #[doc(alias = "get_sentence_embedding_dimension")]
+    pub fn dimension(&self) -> usize {
+        self.width
+    }
+
     /// The tokens that [`embed`](Self::embed) makes of `text`, before any are cut.
     pub fn count_tokens(&self, text: &str) -> Result<usize> {
         self.batches.count(&format!("{}{text}", self.prompts.default))
@@ -108,14 +114,18 @@ impl Embedder {
         self.vectors(prompt, texts)?.checked()
     }
 
-    /// The same without blocking, as a GPU in a browser needs. Without a `prompt`, it takes the model's default one.
-    pub async fn embed_async(&self, prompt: Option<&str>, texts: &[impl AsRef<str>]) -> Result<Tensor> {
-        self.vectors(prompt.unwrap_or(&self.prompts.default), texts)?.checked_async().await
+    /// [`embed`](Self::embed) without blocking, as a GPU in a browser needs.
+    pub async fn embed_async(&self, texts: &[impl AsRef<str>]) -> Result<Tensor> {
+        self.embed_with_prompt_async(&self.prompts.default, texts).await
+    }
+
+    /// The same, with `prompt` in front of each text.
+    pub async fn embed_with_prompt_async(&self, prompt: &str, texts: &[impl AsRef<str>]) -> Result<Tensor> {
+        self.vectors(prompt, texts)?.checked_async().await
     }
 
     fn vectors(&self, prompt: &str, texts: &[impl AsRef<str>]) -> Result<Unchecked> {
-        let row = |text: &str| self.batches.row(&format!("{prompt}{text}"), None);
-        let rows = texts.iter().map(|text| row(text.as_ref())).collect::<Result<Vec<_>>>()?;
+        let rows = each(texts, |text| self.batches.row(&format!("{prompt}{}", text.as_ref())))?;
         let skipped = if self.pooling.includes_prompt || prompt.is_empty() { 0 } else { self.prompt_length(prompt)? };
         ensure!(
             rows.iter().all(|row| row.ids.len() > skipped),
@@ -131,8 +141,7 @@ impl Embedder {
 
     /// Its tokens, with the special ones before it but not the one after.
     fn prompt_length(&self, prompt: &str) -> Result<usize> {
-        let (ids, added) =
-            (self.batches.row(prompt, None)?.ids, self.batches.tokenizer.inner().get_added_tokens_decoder());
+        let (ids, added) = (self.batches.row(prompt)?.ids, self.batches.tokenizer.inner().get_added_tokens_decoder());
         Ok(ids.len() - usize::from(ids.last().and_then(|id| added.get(id)).is_some_and(|token| token.special)))
     }
 }

@@ -96,14 +96,19 @@ impl Continuation {
             (self.tokens.len() > self.context).then_some(Finish::ContextFull)
         };
         let Some(stream) = &mut self.text else { return Ok((String::new(), finish)) };
-        let mut text = if finish == Some(Finish::EndToken) { String::new() } else { stream.push(token)? };
-        if finish.is_some() {
-            text += &stream.flush();
+        let stops = &self.options.stop_strings;
+        match stream.special_token(token).filter(|spelling| stops.iter().any(|stop| stop.contains(spelling))) {
+            _ if finish == Some(Finish::EndToken) => {}
+            Some(spelling) => {
+                self.stops.push(&stream.flush());
+                self.stops.push_special(&spelling);
+            }
+            None => self.stops.push(&stream.push(token)?),
         }
-        Ok(match self.stops.push(&text, &self.options.stop_strings) {
-            (shown, true) => (shown, Some(Finish::StopString)),
-            (shown, false) if finish.is_some() => (shown + &self.stops.flush(), finish),
-            (shown, false) => (shown, None),
-        })
+        if finish.is_some() {
+            self.stops.push(&stream.flush());
+        }
+        let (shown, has_stopped) = self.stops.release(stops, finish.is_some());
+        Ok((shown, if has_stopped { Some(Finish::StopString) } else { finish }))
     }
 }

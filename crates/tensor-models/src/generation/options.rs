@@ -82,7 +82,8 @@ impl GenerationOptions {
         Self { temperature: Some(temperature), ..self }
     }
 
-    /// Samples from the `count` likeliest tokens.
+    /// Samples from the `count` likeliest tokens. As in Transformers, a model that samples and names no count has 50;
+    /// `usize::MAX` lifts that.
     pub fn with_top_k(self, count: usize) -> Self {
         Self { top_k: Some(count), ..self }
     }
@@ -118,7 +119,7 @@ impl GenerationOptions {
         Self { no_repeat_ngram: Some(length), ..self }
     }
 
-    /// Ends the text before `text`, wherever its tokens begin. Each call adds one.
+    /// Ends the text before `text`, wherever its tokens begin. It may spell out special tokens. Each call adds one.
     pub fn with_stop(mut self, text: impl Into<String>) -> Self {
         self.stop_strings.push(text.into());
         self
@@ -129,7 +130,8 @@ impl GenerationOptions {
         Self { end_tokens: Some(tokens.to_vec()), ..self }
     }
 
-    /// Decides what is sampled. The default is 0, so the same request gets the same text.
+    /// Decides what is sampled. The default is 0, so the same request gets the same text: for several samples of one
+    /// prompt, give each another seed.
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }

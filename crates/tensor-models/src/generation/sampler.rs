@@ -55,7 +55,7 @@ pub(super) fn choose(logits: &[f32], options: &GenerationOptions, rng: &mut Rng)
     if temperature < f32::MIN_POSITIVE || greatest == f32::INFINITY {
         return Ok(best);
     }
-    let mut candidates = top(logits, options.top_k);
+    let mut candidates = top(logits, options.top_k.filter(|&count| count < logits.len()));
     candidates.iter_mut().for_each(|(_, score)| *score = ((*score - greatest) / temperature).exp());
     if let Some(sum) = options.top_p {
         keep_nucleus(&mut candidates, sum);

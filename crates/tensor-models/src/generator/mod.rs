@@ -4,6 +4,7 @@ mod batch;
 mod gguf;
 mod prefix;
 mod prompt;
+mod samples;
 mod stream;
 
 use std::collections::BTreeMap;
@@ -17,8 +18,9 @@ pub use self::prompt::Prompt;
 use self::prompt::PromptKind;
 pub use self::stream::Stream;
 use crate::checkpoint::{Checkpoint, Gguf};
-use crate::error::{bail, ensure};
+use crate::error::{bail, ensure, refuse_training};
 use crate::generation::{Continuation, TextStream};
+use crate::long_text::refuse_far_over;
 use crate::{Chat, ChatTemplate, Completion, Decoder, GenerationOptions, Pretrained, Tokenizer};
 
 /// A language model with its tokenizer, its chat template and its generation settings. Threads can share one.
@@ -53,8 +55,9 @@ impl Generator {
         Ok(Generator { decoder, tokenizer: Some(tokenizer), template, defaults })
     }
 
-    /// Generates with a network that you have made or trained, and sets it to evaluation. It has no end token. Until
-    /// it gets a tokenizer, its prompts must be ids and its texts are empty.
+    /// Generates with a network that you have made or trained, and sets it to evaluation. It has no end token, but
+    /// for those of [`with_end_tokens`](GenerationOptions::with_end_tokens). Until it gets a tokenizer, its prompts must
+    /// be ids and its texts are empty.
     pub fn new(decoder: Decoder) -> Generator {
         decoder.eval();
         Generator { decoder, tokenizer: None, template: None, defaults: GenerationOptions::new() }
@@ -72,7 +75,7 @@ impl Generator {
         Generator { template: Some(template), ..self }
     }
 
-    /// The network.
+    /// The network, which can be adapted, quantized and trained in place. After training, call its `eval()`.
     pub fn decoder(&self) -> &Decoder {
         &self.decoder
     }
@@ -138,6 +141,16 @@ impl Generator {
     }
 
     pub(crate) fn start(&self, prompt: Prompt, options: &GenerationOptions) -> Result<Continuation> {
+        refuse_training(self.decoder.is_training())?;
+        let context = self.decoder.context_length();
+        match &prompt.0 {
+            PromptKind::Tokens(_) => {}
+            PromptKind::Text(text) => refuse_far_over(text, context, self.required_tokenizer()?)?,
+            PromptKind::Messages(messages) => {
+                let text = self.required_template()?.render(messages, true)?;
+                refuse_far_over(&text, context, self.required_tokenizer()?)?;
+            }
+        }
         let is_answer = matches!(prompt.0, PromptKind::Messages(_));
         let (tokens, vocabulary) = (self.tokens(prompt)?, self.decoder.vocabulary_size());
         let greatest = tokens.iter().copied().max().unwrap_or(0);
@@ -151,7 +164,7 @@ impl Generator {
             .tokenizer
             .as_ref()
             .map(|tokenizer| TextStream::after(tokenizer, if is_answer { &[] } else { &tokens }));
-        Continuation::new(&options.or(&self.defaults), text.transpose()?, &tokens, self.decoder.context_length())
+        Continuation::new(&options.or(&self.defaults), text.transpose()?, &tokens, context)
     }
 
     fn required_tokenizer(&self) -> Result<&Tokenizer> {

@@ -24,5 +24,5 @@ macro_rules! conversions {
 }
 
 conversions!(Text, to_string: [&str], [&&str], [String], [&String]);
-conversions!(Tokens, to_vec: [&[u32]], [Vec<u32>], [&Vec<u32>], const N [[u32; N]]);
-conversions!(Messages, to_vec: [&[Message]], [Vec<Message>], [&Vec<Message>], const N [[Message; N]]);
+conversions!(Tokens, to_vec: [&[u32]], [Vec<u32>], [&Vec<u32>], const N [[u32; N]], const N [&[u32; N]]);
+conversions!(Messages, to_vec: [&[Message]], [Vec<Message>], [&Vec<Message>], const N [[Message; N]], const N [&[Message; N]]);

@@ -7,7 +7,7 @@ pub(crate) mod timm;
 use std::fmt;
 
 use tensor_core::{Device, Result, Tensor};
-use tensor_nn::{Init, Layer, Module, Param};
+use tensor_nn::{Init, Layer, Mode, Module, Param};
 
 use self::patches::{PatchDescription, VisionTransformer};
 use self::resnet::{ResNet, ResNetDescription};
@@ -39,6 +39,7 @@ pub struct ImageEncoder {
     pooler: Option<Named<Head>>,
     #[module(flatten)]
     head: Option<Head>,
+    mode: Mode,
     #[module(skip)]
     labels: Labels,
 }
@@ -131,6 +132,7 @@ impl ImagePlan {
             body: Named::new(prefix, body),
             pooler: pooler.map(|pooler| Named::new(prefix, pooler)),
             head: (!labels.names.is_empty()).then(|| Head::new(&self.classifier, width, init)).transpose()?,
+            mode: Mode::default(),
             labels,
         })
     }
@@ -177,6 +179,10 @@ impl ImageEncoder {
     /// The names of the classes. A model without a classifier has none.
     pub fn labels(&self) -> &[String] {
         &self.labels.names
+    }
+
+    pub(crate) fn is_training(&self) -> bool {
+        self.mode.is_training()
     }
 
     pub(crate) fn classes(&self) -> &Labels {

@@ -121,6 +121,11 @@ impl TextStream {
         self.cleaned(text)
     }
 
+    /// How `id` is spelt, if it is a special token.
+    pub fn special_token(&self, id: u32) -> Option<String> {
+        self.tokenizer.inner().id_to_token(id).filter(|_| self.token(id).is_none())
+    }
+
     fn take_text(&mut self) -> String {
         std::mem::take(&mut self.undecided) + &String::from_utf8_lossy(&std::mem::take(&mut self.pending))
     }

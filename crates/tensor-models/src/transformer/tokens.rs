@@ -5,7 +5,7 @@ use tensor_nn::{Dropout, Embedding, Init, KvCache, Layer, Module, Param};
 
 use super::{Memory, Name, Stack, StackDescription, table};
 use crate::Piece;
-use crate::error::{bail, ensure};
+use crate::error::{bail, ensure, refuse_training};
 use crate::generation::Continuation;
 use crate::named::Named;
 
@@ -171,6 +171,10 @@ impl TokenStack {
         self.words.weight()
     }
 
+    pub fn is_training(&self) -> bool {
+        self.stack.mode.is_training()
+    }
+
     pub fn has_token_types(&self) -> bool {
         self.token_types.is_some()
     }
@@ -194,6 +198,7 @@ impl TokenStack {
 
     /// Prepares a decoder to write one text about `encoded`, `[1, length, width]`, step by step.
     pub fn start(&self, encoded: &Tensor) -> Result<Decoding<'_>> {
+        refuse_training(self.is_training())?;
         let caches = vec![KvCache::new(); self.stack.blocks.len()];
         Ok(Decoding { decoder: self, memory: Memory { caches, ..self.stack.memorize(encoded, None)? } })
     }

@@ -1,7 +1,7 @@
 //! Chat templates, and conversations.
 
 use serde_json::{Value, json};
-use tensor_core::Result;
+use tensor_core::{Result, Tensor};
 use tensor_models::{ChatTemplate, GenerationOptions, Message};
 use tensor_nn::Module;
 
@@ -127,6 +127,7 @@ fn a_failed_turn_is_forgotten_and_a_dropped_one_is_kept_as_far_as_it_went() -> R
         GenerationOptions::new().with_filter(|generated, logits| logits[65] = [1e9, f32::NAN][generated.len()]);
     assert_refused(chat.reply("Go on", &failing), "NaN");
     assert_refused(chat.reply("x".repeat(200), &failing), "context holds only 200");
+    assert_refused(chat.reply("x ".repeat(1_000_000), &failing), "over 16384 tokens");
     assert_eq!(chat.messages(), kept);
     Ok(())
 }
@@ -143,5 +144,49 @@ fn the_async_forms_give_the_same_pieces() -> Result<()> {
     let mut reply = chat.stream("Hi", &scripted(&bytes("Hello")))?;
     assert_eq!(std::iter::from_fn(|| pollster::block_on(reply.next_async())).count(), 5);
     assert_eq!(chat.messages(), [Message::user("Hi"), Message::assistant("Hello")]);
+    Ok(())
+}
+
+#[test]
+fn only_the_answers_of_a_conversation_have_labels() -> Result<()> {
+    let messages = [Message::user("a"), Message::assistant("bc"), Message::user("<|e|>"), Message::assistant("d")];
+    // `^` and `$` stand for the special tokens, and `-` for no label.
+    let samples = |template: &str, messages: &[Message]| -> Result<Vec<[String; 2]>> {
+        let letter = |id: i64| match u32::try_from(id) {
+            Ok(START) => '^',
+            Ok(END) => '$',
+            _ if id == -100 => '-',
+            _ => char::from(id as u8),
+        };
+        let text = |ids: Tensor| ids.to_vec::<i64>().unwrap().into_iter().map(letter).collect();
+        let samples = folder(template.into())?.generator()?.training_samples(messages)?;
+        Ok(samples.into_iter().map(|sample| sample.map(text)).collect())
+    };
+    assert_eq!(samples(TEMPLATE, &messages)?, [["^ua$^abc$^u<|e|>$^ad$", "------bc$----------d$"]]);
+    let forgetful = TEMPLATE.replace("m.content", "(m.content if m.role == 'user' or loop.last else '')");
+    assert_eq!(
+        samples(&forgetful, &messages)?,
+        [["^ua$^abc$", "------bc$"], ["^ua$^a$^u<|e|>$^ad$", "-----------------d$"]]
+    );
+    assert_refused(samples(TEMPLATE, &messages[..1]), "no message of the assistant");
+    assert_refused(samples("{{ messages[0].content }}", &messages), "does not write an answer");
+    Ok(())
+}
+
+#[test]
+fn each_of_many_threads_gets_the_conversation_that_it_would_get_alone() -> Result<()> {
+    let generator = &folder(TEMPLATE.into())?.generator()?;
+    let converse = |caller: usize| -> Result<_> {
+        let options = GenerationOptions::new().with_max_tokens(4).with_temperature(1.0).with_seed(caller as u64);
+        let (mut chat, options) = (generator.chat()?, options.with_log_probabilities(1));
+        chat.reply("é".repeat(caller), &options)?;
+        Ok([chat.reply("Why?", &options)?, generator.generate(&[Message::user(caller.to_string())], &options)?])
+    };
+    // The threads come first, so that they also grow the rotary table at once.
+    let together = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..40).map(|caller| scope.spawn(move || converse(caller))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Result<Vec<_>>>()
+    })?;
+    assert_eq!(together, (0..40).map(converse).collect::<Result<Vec<_>>>()?);
     Ok(())
 }

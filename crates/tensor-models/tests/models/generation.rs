@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use tensor_core::{DType, Result, Rng, Tensor};
 use tensor_models::{Finish, GenerationOptions, Generator};
-use tensor_nn::Layer;
+use tensor_nn::{Layer, Module};
 
-use crate::fixture::{END, Folder, assert_refused, bytes, decoder, llama, scripted};
+use crate::fixture::{END, Folder, START, assert_refused, bytes, decoder, llama, scripted};
 
 fn generator() -> Result<Generator> {
     Folder::new(&llama(json!({})))?.generator()
@@ -106,6 +106,7 @@ fn the_models_own_settings_apply_until_they_are_overridden() -> Result<()> {
     let sampling = with_settings(json!({"do_sample": true, "top_k": 2, "temperature": 0.9}))?;
     assert_eq!(distinct(draws(&sampling, GenerationOptions::new())?), [1, 3]);
     assert_eq!(distinct(draws(&sampling, GenerationOptions::new().with_top_k(3))?), [1, 2, 3]);
+    assert_eq!(distinct(draws(&sampling, GenerationOptions::new().with_top_k(usize::MAX))?), [0, 1, 2, 3]);
     assert_eq!(distinct(draws(&sampling, GenerationOptions::new().with_temperature(0.0))?), [1]);
     assert_eq!(distinct(draws(&with_settings(json!({"temperature": 0.9}))?, GenerationOptions::new())?), [1]);
 
@@ -151,6 +152,25 @@ fn a_stop_string_is_never_shown_even_in_part() -> Result<()> {
     assert_eq!(completion.finish(), Finish::StopString);
     let cut = generator.generate("x", &options.with_max_tokens(3))?;
     assert_eq!((cut.text(), cut.finish()), ("aé", Finish::MaxTokens));
+    Ok(())
+}
+
+#[test]
+fn a_stop_string_may_spell_a_special_token() -> Result<()> {
+    let generator = generator()?;
+    let script = scripted(&[bytes("a"), vec![START], bytes("b\n"), vec![START], bytes("cd")].concat());
+    let cases = [
+        ("<|s|>", "a", Finish::StopString),
+        ("\n<|s|>c", "ab", Finish::StopString),
+        ("<|s|>x", "ab\ncd", Finish::MaxTokens),
+        ("<|s|>cde", "ab\ncd", Finish::MaxTokens),
+        ("|s", "ab\ncd", Finish::MaxTokens),
+        ("\nc", "ab", Finish::StopString),
+    ];
+    for (stop, text, finish) in cases {
+        let completion = generator.generate("x", &script.clone().with_stop(stop))?;
+        assert_eq!((completion.text(), completion.finish()), (text, finish), "{stop:?}");
+    }
     Ok(())
 }
 
@@ -222,7 +242,10 @@ fn requests_that_make_no_sense_are_refused() -> Result<()> {
     }
     assert_refused(generator.generate("", &new()), "the prompt is empty");
     assert_refused(generator.generate([258], &new()), "token 258");
+    assert_refused(generator.generate("x ".repeat(10_000_000), &new()), "over 16384 tokens");
     assert_refused(generator.chat(), "no chat template");
+    generator.decoder().train();
+    assert_refused(generator.generate("x", &new()), "eval()");
     let bare = Generator::new(decoder(&llama(json!({})))?);
     assert_refused(bare.generate("x", &new()), "without a tokenizer");
     assert_refused(bare.generate([1], &new().with_stop("x")), "needs a tokenizer");

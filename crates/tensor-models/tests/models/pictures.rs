@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tensor_core::{DType, Result, Tensor, s};
 use tensor_models::{ImageClassifier, ImageEncoder, ImageProcessor};
+use tensor_nn::Module;
 
 use crate::encoder_fixture::{fill, init};
 use crate::fixture::{Folder, assert_near, assert_refused, changed};
@@ -106,5 +107,9 @@ fn timms_settings_and_labels_are_honoured() -> Result<()> {
     let predictions = classifier.classify(&[vec![picture(30, 9)?; 20], vec![wide]].concat())?;
     assert_eq!(predictions.len(), 21);
     assert!(predictions[20].iter().all(|prediction| (prediction.score() - wanted[prediction.class()]).abs() < 1e-5));
+
+    // Batch norm would learn from the pictures.
+    classifier.network().train();
+    assert_refused(classifier.classify(&[picture(8, 8)?]), "eval()");
     Ok(())
 }

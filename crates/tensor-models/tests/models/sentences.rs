@@ -82,6 +82,7 @@ fn dense_layers_normalisation_and_a_shorter_width_follow_the_pooling() -> Result
     let embedder = embedder(&folder.with("config_sentence_transformers.json", json!({"truncate_dim": 3}))?)?;
     let dense = hidden(embedder.network(), &[2, 6, 3])?.slice(s![..1])?.linear(&weight, Some(&bias))?.tanh()?;
     assert_near(&embedder.embed(&["cat"])?, &dense.div(dense.norm()?)?.slice(s![.., ..3])?, 1e-5, "dense");
+    assert_eq!(embedder.dimension(), 3);
     Ok(())
 }
 
@@ -197,10 +198,60 @@ fn a_classifier_names_its_classes_and_scores_them_as_its_problem_asks() -> Resul
 #[test]
 fn the_async_form_gives_the_same_vectors_and_refuses_nan() -> Result<()> {
     let (embedder, texts) = (embedder(&Folder::of_bert(&bert(json!({})))?)?, ["the cat", "cats"]);
-    let embed = |prompt| pollster::block_on(embedder.embed_async(prompt, &texts));
-    assert_near(&embed(None)?, &embedder.embed(&texts)?, 0.0, "plain");
-    assert_near(&embed(Some("the "))?, &embedder.embed_with_prompt("the ", &texts)?, 0.0, "prompted");
+    let embed = || pollster::block_on(embedder.embed_async(&texts));
+    assert_near(&embed()?, &embedder.embed(&texts)?, 0.0, "plain");
+    let prompted = pollster::block_on(embedder.embed_with_prompt_async("the ", &texts))?;
+    assert_near(&prompted, &embedder.embed_with_prompt("the ", &texts)?, 0.0, "prompted");
     embedder.network().parameters()[0].update(|table| table.slice_assign(s![..], f32::NAN))?;
-    assert_refused(embed(None), "NaN");
+    assert_refused(embed(), "NaN");
+    Ok(())
+}
+
+#[test]
+fn only_the_start_of_a_huge_text_is_tokenized_and_it_is_cut_as_the_whole_would_be() -> Result<()> {
+    let cpu = tensor_cpu::device();
+    let plain = embedder(&Folder::of_bert(&bert(json!({})))?)?;
+    let huge = "the cat sleeps ".repeat(2_000_000);
+    assert_refused(plain.embed(&["cat", &huge]), "text 1: a text has over 16384 tokens");
+
+    // Spaces have no tokens, and a word of over 100 letters is one.
+    let texts = [format!("{}dog {huge}", " ".repeat(50_000)), format!("cat{} {huge}", "s".repeat(9000))];
+    let cut = plain.with_max_length(4)?;
+    let wanted = [[2, 7, 5, 3], [2, 1, 5, 3]].map(|ids| hidden(cut.network(), &ids).unwrap().mean(0).unwrap());
+    assert_near(&cut.embed(&texts)?, &Tensor::stack(&wanted, 0)?, 1e-5, "from the right");
+    let left = Folder::of_bert(&bert(json!({})))?.with("tokenizer_config.json", json!({"truncation_side": "left"}))?;
+    let last = embedder(&left)?.with_max_length(4)?.embed(&[format!("{} dog", &huge[..15_000])])?;
+    assert_near(&last.squeeze(0)?, &hidden(cut.network(), &[2, 8, 7, 3])?.mean(0)?, 1e-5, "from the left");
+
+    // Where both are cut, the odd token goes to the longer.
+    let reranker = Reranker::load(classifier(json!({"num_labels": 1}))?.0.path(), &cpu)?.with_max_length(6)?;
+    let pairs = [("dog ".repeat(2000), huge.clone()), ("dog ".repeat(2000), "cat ".repeat(1999))];
+    assert_eq!(reranker.inputs(&pairs)?.ids().to_vec::<u32>()?, [2, 7, 3, 5, 6, 3, 2, 7, 7, 3, 6, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_reranker_is_trained_on_what_it_scores() -> Result<()> {
+    let reranker = Reranker::load(classifier(json!({"num_labels": 1}))?.0.path(), &tensor_cpu::device())?;
+    let logits = reranker.network().logits(&reranker.inputs(&[("cat", "sleeps"), ("the dog", "barks")])?)?;
+    let alone = [(&[2, 6, 3, 8, 3][..], 3), (&[2, 5, 7, 3, 9, 3], 4)];
+    let alone = alone.map(|(ids, second)| pair_logits(reranker.network(), ids, second).unwrap());
+    assert_near(&logits, &Tensor::stack(&alone, 0)?, 1e-5, "pairs");
+    assert!(logits.is_tracked());
+    Ok(())
+}
+
+#[test]
+fn a_task_refuses_a_network_that_was_left_in_training() -> Result<()> {
+    let (folder, cpu) = (classifier(json!({"num_labels": 1}))?, tensor_cpu::device());
+    let (embedder, reranker) = (embedder(&folder)?, Reranker::load(folder.0.path(), &cpu)?);
+    let classifier = TextClassifier::load(folder.0.path(), &cpu)?;
+    let before = reranker.score("cat", &["dog"])?;
+    [embedder.network(), reranker.network(), classifier.network()].into_iter().for_each(Module::train);
+    assert_refused(embedder.embed(&["cat"]), "eval()");
+    assert_refused(reranker.score("cat", &["dog"]), "eval()");
+    assert_refused(classifier.classify(&["cat"]), "eval()");
+    reranker.network().eval();
+    assert_eq!(reranker.score("cat", &["dog"])?, before);
     Ok(())
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tensor_core::{Result, Tensor, s};
 use tensor_models::{Finish, GenerationOptions, T5, TextInputs, TextToText, Transcriber, Whisper};
+use tensor_nn::Module;
 
 use crate::encoder_fixture::{fill, init};
 use crate::fixture::{Folder, assert_refused, byte_tokenizer, bytes, changed, scripted, tokenizer};
@@ -41,6 +42,10 @@ fn t5_streams_until_its_end_token_and_refuses_what_it_cannot_read() -> Result<()
     assert_eq!(pieces[2].finish(), Some(Finish::EndToken));
     assert_refused(model.generate("", &GenerationOptions::new()), "no tokens");
     assert_refused(model.generate(&"x".repeat(9000), &GenerationOptions::new()), "9000 tokens");
+    assert_refused(model.generate(&"x ".repeat(10_000_000), &GenerationOptions::new()), "over 16384 tokens");
+    assert_refused(model.generate("x", &GenerationOptions::new().with_end_tokens(&[258])), "258 is an end token");
+    model.network().train();
+    assert_refused(model.generate("x", &GenerationOptions::new()), "eval()");
     Ok(())
 }
 
@@ -152,6 +157,8 @@ fn a_recording_or_a_setting_that_cannot_be_used_is_refused() -> Result<()> {
     assert_refused(transcriber.transcribe(&[0.1; 3], 0, 16_000), "0 channels");
     assert_refused(transcriber.transcribe(&[0.1; 3], 1, 0), "sample rate");
     assert_refused(transcriber.transcribe(&[0.1, f32::NAN], 1, 16_000), "sample 1 is NaN");
+    transcriber.network().train();
+    assert_refused(transcriber.transcribe(&[0.1; 3], 1, 16_000), "eval()");
     assert_refused(transcriber.with_language("fr"), "the model has de, en");
     assert_refused(whisper(json!({"is_multilingual": false}))?.with_language("de"), "only English");
     assert_refused(whisper(json!({"no_speech_threshold": 0.6})), "no_speech_threshold");
