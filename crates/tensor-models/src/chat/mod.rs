@@ -6,7 +6,8 @@ mod template;
 
 use std::iter::FusedIterator;
 
-use tensor_core::Result;
+use tensor_core::{Result, TensorId};
+use tensor_nn::Module;
 
 pub use self::template::ChatTemplate;
 use crate::generation::Continuation;
@@ -52,7 +53,8 @@ impl Message {
     }
 }
 
-/// A conversation with a model. Each turn reads only what the turns before it have not. A clone goes its own way.
+/// A conversation with a model. Each turn reads only what the turns before it have not, unless the weights or the
+/// adapters have changed since. A clone goes its own way.
 ///
 /// ```no_run
 /// # use tensor_models::{GenerationOptions, Generator};
@@ -67,11 +69,13 @@ pub struct Chat<'a> {
     generator: &'a Generator,
     messages: Vec<Message>,
     prefix: Prefix,
+    /// Each parameter that `prefix` was computed from, and its version then.
+    weights: Vec<(TensorId, u64)>,
 }
 
 impl<'a> Chat<'a> {
     pub(crate) fn new(generator: &'a Generator) -> Chat<'a> {
-        Chat { generator, messages: Vec::new(), prefix: Prefix::default() }
+        Chat { generator, messages: Vec::new(), prefix: Prefix::default(), weights: Vec::new() }
     }
 
     /// The conversation so far.
@@ -94,7 +98,11 @@ impl<'a> Chat<'a> {
         let question = Message::user(text);
         let asked: Vec<_> = self.messages.iter().chain([&question]).cloned().collect();
         let text = Some(self.generator.start(asked.into(), options)?);
-        let Chat { generator, messages, prefix } = self;
+        let Chat { generator, messages, prefix, weights } = self;
+        let current = generator.decoder().parameters().iter().map(|param| (param.id(), param.version())).collect();
+        if std::mem::replace(weights, current) != *weights {
+            *prefix = Prefix::default();
+        }
         Ok(Reply { generator, earlier: messages.len(), messages, prefix, question: Some(question), text })
     }
 }

@@ -93,15 +93,22 @@ fn best_first(a: &Scored, b: &Scored) -> Ordering {
 
 /// The `count` best in order, or else all as they come.
 pub(super) fn top(logits: &[f32], count: Option<usize>) -> Vec<Scored> {
-    let mut scored: Vec<Scored> = (0..).zip(logits.iter().copied()).collect();
-    if let Some(count) = count {
-        if count < scored.len() {
-            scored.select_nth_unstable_by(count, best_first);
-            scored.truncate(count);
+    let all = (0..).zip(logits.iter().copied());
+    let Some(count) = count else { return all.collect() };
+    // Once some good ones are known, nearly every token fails one comparison, and is not stored.
+    let (mut best, mut bar, room) = (Vec::new(), f32::NEG_INFINITY, count.saturating_mul(2));
+    for (token, logit) in all {
+        if logit > bar || best.len() < count {
+            best.push((token, logit));
+            if best.len() > room {
+                bar = best.select_nth_unstable_by(count, best_first).1.1;
+                best.truncate(count);
+            }
         }
-        scored.sort_unstable_by(best_first);
     }
-    scored
+    best.sort_unstable_by(best_first);
+    best.truncate(count);
+    best
 }
 
 fn total(weights: &[Scored]) -> f64 {
@@ -127,4 +134,23 @@ fn keep_nucleus(weights: &mut Vec<Scored>, sum: f64) {
 pub(super) fn log_sum_exp(logits: &[f32]) -> f32 {
     let greatest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     greatest + logits.iter().map(|&logit| f64::from((logit - greatest).exp())).sum::<f64>().ln() as f32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_are_those_that_a_stable_sort_puts_first() {
+        let scrambled =
+            |token: u32| if token.is_multiple_of(3) { f32::NEG_INFINITY } else { (token * token % 41) as f32 };
+        let orders: [&dyn Fn(u32) -> f32; 3] = [&scrambled, &|token| token as f32, &|token| -(token as f32)];
+        for logits in orders.map(|logit| Vec::from_iter((0..300).map(logit))) {
+            let mut sorted = top(&logits, None);
+            sorted.sort_by(|a, b| b.1.total_cmp(&a.1));
+            for count in [0, 1, 2, 7, 50, 250, 300, usize::MAX] {
+                assert_eq!(top(&logits, Some(count)), sorted[..count.min(300)], "{count}");
+            }
+        }
+    }
 }

@@ -21,7 +21,8 @@ const FREE_PADDING: usize = 8192;
 pub struct RequestId(u64);
 
 /// Requests that share each pass over the weights. They join and leave between steps, and each has its own options,
-/// random numbers and text, as if it were alone.
+/// random numbers and text, as if it were alone. To serve several threads, let one own the batch, and send it their
+/// requests over a channel.
 ///
 /// ```no_run
 /// # use tensor_models::{GenerationOptions, Generator};
@@ -96,7 +97,8 @@ impl<'a> Batch<'a> {
     }
 
     /// Gives each running request its next piece, and reads some of the waiting prompts. A request leaves with its last
-    /// piece, or with an error; the others go on.
+    /// piece, or with an error; the others go on. Only if the shared pass fails, as for lack of memory, do all that were
+    /// running get its error.
     #[must_use]
     pub fn step(&mut self) -> Vec<(RequestId, Result<Piece>)> {
         let mut pieces = Vec::new();

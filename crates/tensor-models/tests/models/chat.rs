@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use tensor_core::{Result, Tensor};
 use tensor_models::{ChatTemplate, GenerationOptions, Message};
-use tensor_nn::Module;
+use tensor_nn::optim::{AdamW, Optimizer};
+use tensor_nn::{Init, Module, Taps, lora};
 
 use crate::fixture::{END, Folder, START, assert_refused, bytes, llama, scripted};
 
@@ -105,13 +106,43 @@ fn each_turn_is_answered_as_the_whole_conversation_would_be() -> Result<()> {
 #[test]
 fn a_later_turn_does_not_read_the_earlier_ones_again() -> Result<()> {
     let generator = folder(TEMPLATE.into())?.generator()?;
-    let (mut chat, options) = (generator.chat()?, scripted(&bytes("ok")).with_log_probabilities(0));
+    let (mut chat, options) = (generator.chat()?, scripted(&bytes("ok")));
     chat.reply("Z", &options)?;
-    let wanted = chat.clone().reply("y", &options)?;
-    let table = &generator.decoder().parameters()[0];
-    table.update(|table| table.slice_assign(tensor_core::s![b'Z' as usize], f32::NAN))?;
-    assert_eq!(chat.reply("y", &options)?, wanted);
-    assert_refused(generator.generate(chat.messages(), &options), "NaN");
+    let mut taps = Taps::new(generator.decoder(), ["model.embed_tokens"])?;
+    taps.record(|| chat.reply("y", &options))?;
+    let read = taps.calls().iter().map(|call| call.input().to_vec::<u32>()).collect::<Result<Vec<_>>>()?;
+    assert_eq!(read.concat(), [bytes("k"), vec![END, START], bytes("uy"), vec![END, START], bytes("ao")].concat());
+    Ok(())
+}
+
+#[test]
+fn a_turn_after_a_change_of_the_weights_does_not_use_the_old_ones() -> Result<()> {
+    let (generator, cpu) = (folder(TEMPLATE.into())?.generator()?, tensor_cpu::device());
+    let (model, ids) = (generator.decoder(), Tensor::new([[1i64, 2, 3]], &cpu)?);
+    let step = || AdamW::new(model.parameters()).with_lr(0.1).step(&model.loss(&ids, None, &ids)?.backward()?);
+    let adapt = || lora::add(model, &lora::Config::new(2, ["v_proj"]), &mut Init::random(0, &cpu));
+    let remove = || {
+        lora::remove(model);
+        Ok(())
+    };
+    let original = model.state_dict();
+    let changes: [&dyn Fn() -> Result<()>; 7] = [
+        &step,
+        &|| model.load_state_dict(&original),
+        &|| model.parameters()[0].update(|table| table.mul_(-1.0)),
+        &adapt,
+        &step,
+        &remove,
+        &|| model.cast_to(tensor_core::DType::F64),
+    ];
+    let (mut chat, options) = (generator.chat()?, scripted(&bytes("k")).with_log_probabilities(0));
+    chat.reply("Hello", &options)?;
+    for (index, change) in changes.into_iter().enumerate() {
+        change()?;
+        let reply = chat.reply("So?", &options)?;
+        let asked = chat.messages().split_last().unwrap().1;
+        assert_eq!(reply, generator.generate(asked, &options)?, "{index}");
+    }
     Ok(())
 }
 

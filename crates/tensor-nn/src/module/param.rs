@@ -140,7 +140,21 @@ impl Param {
         self.0.id
     }
 
-    /// It changes when other parameters appear beside this one or in its place.
+    /// A number that grows whenever the cell is written: set, updated, loaded, moved or cast. With the [`id`](Self::id),
+    /// it tells whether what was computed from the parameter is out of date. It does not see a substitute of
+    /// [`functional_call`](crate::functional_call), and under a parametrization the originals have their own.
+    #[doc = example!(
+        "let gain = Param::new(&Tensor::new([3.0f32], &cpu)?)?;",
+        "let before = gain.version();",
+        "gain.update(|value| value.mul_(2.0))?;",
+        "assert!(gain.version() > before);",
+    )]
+    #[doc(alias = "_version")]
+    pub fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    /// Unlike the `version`, it changes only when other parameters appear beside this one or in its place.
     #[doc(hidden)]
     pub fn revision(&self) -> usize {
         self.0.revision.load(std::sync::atomic::Ordering::Relaxed)

@@ -27,6 +27,8 @@ struct State {
     parametrized: Option<Arc<Parametrized>>,
     form: Form,
     tracked: bool,
+    /// How often it has been written.
+    version: u64,
 }
 
 /// What is known of a slot even before it is filled.
@@ -67,7 +69,7 @@ impl Slot {
             id: new_id(),
             is_optional: false,
             revision: AtomicUsize::new(0),
-            state: RwLock::new(State { value: None, parametrized: None, form, tracked }),
+            state: RwLock::new(State { value: None, parametrized: None, form, tracked, version: 0 }),
         })
     }
 
@@ -81,8 +83,8 @@ impl Slot {
 
     /// A buffer that keeps its value when a state dict has none for it.
     pub fn optional(value: Tensor) -> Arc<Slot> {
-        let state =
-            RwLock::new(State { form: Form::of(&value), value: Some(value), parametrized: None, tracked: false });
+        let form = Form::of(&value);
+        let state = RwLock::new(State { form, value: Some(value), parametrized: None, tracked: false, version: 0 });
         Arc::new(Slot { id: new_id(), is_optional: true, revision: AtomicUsize::new(0), state })
     }
 
@@ -120,8 +122,13 @@ impl Slot {
         if !is_replayed(self.id) {
             let mut state = self.write();
             (state.value, state.parametrized) = (None, Some(Arc::new(parametrized)));
+            state.version += 1;
             self.revise();
         }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.read().version
     }
 
     pub fn revise(&self) {
@@ -178,6 +185,7 @@ impl Slot {
         let mut state = self.write();
         let old = state.value.replace(value.clone());
         state.parametrized = None;
+        state.version += 1;
         state.relink(self.id);
         old
     }
@@ -233,6 +241,7 @@ impl Loan<'_> {
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
+        self.state.version += 1;
         let State { value, form, .. } = &*self.state;
         if value.as_ref().is_some_and(|value| value.id() != self.lent || Form::of(value) != *form) {
             self.state.relink(self.slot);
