@@ -14,6 +14,7 @@ pub use report::{Report, Verdict};
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/distributed.md")]
 #[doc = include_str!("../../docs/encoders.md")]
+#[doc = include_str!("../../docs/models.md")]
 #[doc = include_str!("../../docs/pytorch.md")]
 #[doc = include_str!("../../docs/quantization.md")]
 #[doc = include_str!("../../docs/tensors.md")]
