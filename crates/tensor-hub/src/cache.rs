@@ -1,6 +1,7 @@
 //! One model's part of `huggingface_hub`'s cache.
 //!
 //! ```text
+//! CACHEDIR.TAG                           tells backup programs to skip the cache
 //! .locks/models--OWNER--NAME/ETAG.lock   held while that blob is downloaded
 //! models--OWNER--NAME/
 //!     refs/REVISION                      the commit that a branch or a tag last pointed to
@@ -17,7 +18,11 @@ use std::path::{Path, PathBuf};
 
 use crate::names::is_path_part;
 
+/// By the Cache Directory Tagging Specification.
+const TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# These models can be downloaded again.\n";
+
 pub(crate) struct Cache {
+    tag: PathBuf,
     folder: PathBuf,
     locks: PathBuf,
     symlinks: bool,
@@ -32,7 +37,12 @@ pub(crate) enum Entry {
 impl Cache {
     pub fn new(root: &Path, id: &str, symlinks: bool) -> Cache {
         let name = format!("models--{}", id.replace('/', "--"));
-        Cache { folder: root.join(&name), locks: root.join(".locks").join(name), symlinks }
+        Cache {
+            tag: root.join("CACHEDIR.TAG"),
+            folder: root.join(&name),
+            locks: root.join(".locks").join(name),
+            symlinks,
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -91,8 +101,12 @@ impl Cache {
     pub fn lock(&self, etag: &str) -> io::Result<File> {
         fs::create_dir_all(&self.locks)?;
         fs::create_dir_all(self.path(&["blobs"]))?;
+        File::create_new(&self.tag).and_then(|mut tag| tag.write_all(TAG.as_bytes())).ok();
         let file =
             File::options().create(true).truncate(false).write(true).open(self.locks.join(format!("{etag}.lock")))?;
+        // The file stays, and whoever shares the cache must be able to open it for writing, whatever our umask.
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o664)).ok();
         match file.lock() {
             // Some cluster file systems have no locks, and one process alone must still work there.
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),

@@ -22,6 +22,9 @@ const MAX_REDIRECTS: usize = 10;
 /// As good as none, and a deadline this far off still fits in an `Instant`.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// The header in which the hub explains a refusal.
+const REASON: &str = "x-error-message";
+
 const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED_IN_SEGMENT.remove(b'/');
 
@@ -142,7 +145,12 @@ impl Client {
             .timeout_recv_response(timeout)
             .timeout_per_read(timeout)
             .build();
-        self.agent.run(request).map_err(|error| network_failure(error.into_io()))
+        let mut response = self.agent.run(request).map_err(|error| network_failure(error.into_io()))?;
+        let secret = token.and_then(|token| token.to_str().ok()?.strip_prefix("Bearer "));
+        if header(&response, REASON).zip(secret).is_some_and(|(reason, secret)| reason.contains(secret)) {
+            response.headers_mut().remove(REASON);
+        }
+        Ok(response)
     }
 }
 
@@ -158,8 +166,15 @@ pub(crate) fn status_failure(response: &Response) -> Failure {
     Failure::Status {
         status: response.status(),
         code: header(response, "x-error-code").map(str::to_owned),
-        retry_after: number(response, "retry-after").map(Duration::from_secs),
+        reason: header(response, REASON).map(str::to_owned),
+        retry_after: quota_renewal(response).or(number(response, "retry-after")).map(Duration::from_secs),
     }
+}
+
+/// The seconds in `RateLimit: "resolvers";r=0;t=55`, where no request remains.
+fn quota_renewal(response: &Response) -> Option<u64> {
+    let fields: Vec<_> = header(response, "ratelimit")?.split(';').map(str::trim).collect();
+    fields.iter().find_map(|field| field.strip_prefix("t=")?.parse().ok()).filter(|_| fields.contains(&"r=0"))
 }
 
 pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {

@@ -53,20 +53,34 @@ impl Variables<'_> {
     }
 
     fn text(&self, name: &str) -> Option<String> {
-        Some(self.get(name)?.to_string_lossy().trim().to_owned())
+        Some(self.get(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
     }
 
     fn is_on(&self, name: &str) -> bool {
         self.text(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
     }
 
-    /// Python expands a leading `~`, which no shell has seen if it comes from a Dockerfile or an `.env` file.
+    /// Python expands a leading `~` and variables, which no shell has seen if they come from a Dockerfile or an `.env` file.
     fn path(&self, name: &str) -> Option<PathBuf> {
-        let path = PathBuf::from(self.get(name)?);
+        let value = self.get(name)?;
+        let path = PathBuf::from(value.to_str().map_or(value.clone(), |text| self.expanded(text)));
         Some(match (path.strip_prefix("~"), &self.user_home) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => path,
         })
+    }
+
+    /// With the values of `$NAME` and `${NAME}`. One that is not set stays as it is written.
+    fn expanded(&self, text: &str) -> OsString {
+        let mut parts = text.split('$');
+        let mut expanded = OsString::from(parts.next().unwrap_or_default());
+        for part in parts {
+            let word = part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len());
+            let braced = part.strip_prefix('{').and_then(|part| part.split_once('}'));
+            let (name, rest) = braced.unwrap_or(part.split_at(word));
+            expanded.extend((self.lookup)(name).map_or(["$".into(), part.into()], |value| [value, rest.into()]));
+        }
+        expanded
     }
 
     fn timeout(&self, name: &str) -> Result<Duration> {
@@ -105,6 +119,14 @@ mod tests {
     }
 
     #[test]
+    fn variables_within_a_path_are_expanded_as_in_python() {
+        let cache = |path| hub(&[("HF_HUB_CACHE", path), ("A", "/x"), ("A_1", "y")], Some("/nobody")).unwrap().cache;
+        for (path, expanded) in [("$A/${A_1}z/$A_1", "/x/yz/y"), ("~/$A_1", "/nobody/y"), ("/$B/${A/$", "/$B/${A/$")] {
+            assert_eq!(cache(path), Some(expanded.into()));
+        }
+    }
+
+    #[test]
     fn without_a_home_folder_the_cache_must_be_named() {
         let homeless = hub(&[], None).unwrap();
         assert!(homeless.model("gpt2").unwrap_err().to_string().contains("set HF_HOME"));
@@ -128,6 +150,7 @@ mod tests {
         for (first, token) in ["", "new", "old", "elsewhere", "stored", ""].into_iter().enumerate() {
             assert_eq!(hub(&variables[first..], None).unwrap().token, token);
         }
+        assert_eq!(hub(&[("HF_TOKEN", " \r"), variables[4]], None).unwrap().token, "stored");
     }
 
     #[test]

@@ -11,6 +11,12 @@ use crate::progress::{Progress, Reporter};
 use crate::{Repository, environment};
 
 /// Where models come from, and where they are kept. It is cheap to clone.
+///
+/// ```
+/// let hub = tensor_hub::Hub::from_env()?.with_cache("models").with_offline(true);
+/// assert!(hub.model("owner/name")?.file("config.json").is_err());
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Hub {
     pub(crate) cache: Option<PathBuf>,
@@ -40,7 +46,7 @@ impl Hub {
     /// | `HF_HUB_DISABLE_SYMLINKS=1` | plain files in the cache | |
     ///
     /// The older names `HUGGINGFACE_HUB_CACHE`, `HUGGING_FACE_HUB_TOKEN` and `TRANSFORMERS_OFFLINE` work too, and so do
-    /// `HTTPS_PROXY` and `NO_PROXY`. A timeout that is no number is an error.
+    /// `HTTPS_PROXY` and `NO_PROXY`. In a path, `~` and `$NAME` are expanded. A timeout that is no number is an error.
     pub fn from_env() -> Result<Hub> {
         environment::read(&|name| std::env::var_os(name), std::env::home_dir())
     }

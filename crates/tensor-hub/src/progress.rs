@@ -11,6 +11,11 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const LINE_WIDTH: usize = 79;
 
 /// How far a download has come. It displays as a line like `42% of 90.9 MB: model.safetensors of owner/name`.
+///
+/// ```
+/// let hub = tensor_hub::Hub::from_env()?.with_progress(|progress| eprintln!("{progress}"));
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Progress {
     model: String,

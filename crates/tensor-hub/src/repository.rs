@@ -25,6 +25,12 @@ use crate::retry::{ATTEMPTS, Failure};
 /// The first file that is asked for settles the commit, by one request. If the hub cannot be reached, it is the commit
 /// that the cache last saw. After that, a cached file needs no request. Clones share the commit, and threads may
 /// download at the same time.
+///
+/// ```no_run
+/// let repository = tensor_hub::Hub::from_env()?.model_at("openai/whisper-tiny", "main")?;
+/// println!("{} at {:?}", repository.file("config.json")?.display(), repository.commit());
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Repository(Arc<Shared>);
 
@@ -224,10 +230,11 @@ impl Shared {
             format!("the model {id} has no branch, tag or commit {}", self.commit.get().unwrap_or(revision))
         } else if failure.has_code("GatedRepo") {
             format!(
-                "the model {id} is gated: accept its terms on Hugging Face, and set HF_TOKEN to that account's token"
+                "the model {id} is gated: accept its terms on Hugging Face, and set HF_TOKEN to that account's token{}",
+                failure.remark()
             )
         } else if failure.has_code("RepoNotFound") || is_refusal && !self.has_files() {
-            format!("unknown model {id}: Hugging Face does not have it or wants an HF_TOKEN")
+            format!("unknown model {id}: Hugging Face does not have it or wants an HF_TOKEN{}", failure.remark())
         } else if let Failure::Network(error) = failure {
             let message = format!("cannot reach Hugging Face for {name} of {id}: {error}");
             return Error::new(ErrorKind::Io, message).with_source(error);

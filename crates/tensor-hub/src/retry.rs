@@ -11,13 +11,15 @@ pub(crate) const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A server may ask for any pause, but a program that sleeps for longer looks hung.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Room for the two or three sentences that the hub writes.
+const LONGEST_REASON: usize = 300;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// No answer: no connection, silence, or a cut.
     Network(io::Error),
-    /// An answer other than the file, with the hub's `X-Error-Code` and `Retry-After`.
-    Status { status: StatusCode, code: Option<String>, retry_after: Option<Duration> },
+    /// An answer other than the file, with the hub's `X-Error-Code`, its `X-Error-Message` and the pause that it asks for.
+    Status { status: StatusCode, code: Option<String>, reason: Option<String>, retry_after: Option<Duration> },
     /// Content that is not the file's, which a second try may mend.
     Damaged(String),
     /// An answer that breaks the protocol, and would again.
@@ -35,6 +37,14 @@ impl Failure {
         }
     }
 
+    /// The hub's own words, for the end of a message.
+    pub fn remark(&self) -> String {
+        match self {
+            Failure::Status { reason: Some(reason), .. } => format!(" ({reason:.LONGEST_REASON$})"),
+            _ => String::new(),
+        }
+    }
+
     pub fn has_code(&self, expected: &str) -> bool {
         matches!(self, Failure::Status { code: Some(code), .. } if code == expected)
     }
@@ -44,7 +54,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Failure::Network(error) | Failure::Disk(error) => error.fmt(f),
-            Failure::Status { status, .. } => write!(f, "the server answered {status}"),
+            Failure::Status { status, .. } => write!(f, "the server answered {status}{}", self.remark()),
             Failure::Damaged(message) | Failure::Invalid(message) => f.write_str(message),
         }
     }

@@ -49,3 +49,16 @@ fn a_cache_that_cannot_be_written_is_named() {
     let error = mock.model().file("w").unwrap_err().to_string();
     assert!(error.starts_with(&format!("cannot store w of owner/name in {}", mock.home().display())), "{error}");
 }
+
+#[test]
+fn backups_skip_the_cache_and_its_group_can_take_its_locks() {
+    let mock = Mock::new(&[("w", b"abc")]);
+    mock.model().file("w").unwrap();
+    let tag = fs::read_to_string(mock.home().join("hub/CACHEDIR.TAG")).unwrap();
+    assert!(tag.starts_with("Signature: 8a477f597d28d172789f06886806bc55"));
+    #[cfg(unix)]
+    {
+        let lock = mock.home().join(format!("hub/.locks/models--owner--name/{}.lock", etag(b"abc")));
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&fs::metadata(lock).unwrap()) & 0o777, 0o664);
+    }
+}

@@ -153,3 +153,15 @@ fn each_refusal_names_its_cause() {
     mock.spoil(|_, _| Reply::redirect(302, "/again"));
     assert!(error(MODEL, "main").ends_with("redirects more than 10 times"));
 }
+
+#[test]
+fn the_hub_s_own_reason_is_passed_on_unless_it_shows_the_token() {
+    let (mock, _) = model_with_update();
+    let error = |status, reason: &'static str| {
+        mock.spoil(move |_, _| Reply::new(status, b"").with("x-error-message", reason));
+        mock.hub().with_token("hf_secret").model(MODEL).unwrap().file("w").unwrap_err().to_string()
+    };
+    assert!(error(401, "The token \"laptop\" is expired").ends_with("HF_TOKEN (The token \"laptop\" is expired)"));
+    assert!(error(451, "It is disabled").ends_with("451 Unavailable For Legal Reasons (It is disabled)"));
+    assert!(error(401, "Unknown token hf_secret").ends_with("HF_TOKEN"));
+}

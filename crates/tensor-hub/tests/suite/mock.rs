@@ -167,15 +167,17 @@ impl Mock {
         self.home().join("hub/models--owner--name").join(path)
     }
 
-    /// Every file under `home` but the locks.
+    /// Every file under `home` but the locks and the tag for backups.
     pub fn stored(&self) -> Vec<String> {
         let (mut folders, mut files) = (vec![self.home().to_owned()], Vec::new());
         while let Some(folder) = folders.pop() {
             for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-                if !path.is_dir() {
+                if path.ends_with("hub/.locks") || path.ends_with("hub/CACHEDIR.TAG") {
+                    continue;
+                } else if !path.is_dir() {
                     let path = path.strip_prefix(self.cached("")).unwrap_or(&path);
                     files.push(path.to_str().unwrap().replace('\\', "/"));
-                } else if !path.ends_with("hub/.locks") {
+                } else {
                     folders.push(path);
                 }
             }

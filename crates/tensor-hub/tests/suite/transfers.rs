@@ -31,15 +31,17 @@ fn an_error_page_is_never_cached() {
 
 #[test]
 fn a_busy_server_is_asked_again_when_it_says() {
-    let mock = Mock::new(&[("w", b"abc")]);
-    let mut pauses = [Some(0), Some(0), None, Some(1), None].into_iter();
-    mock.spoil(move |_, reply| match pauses.next().unwrap() {
-        Some(seconds) => Reply::new(429, PAGE).with("retry-after", seconds),
-        None => reply,
-    });
-    let start = Instant::now();
-    assert_eq!(read(&mock.model(), "w"), b"abc");
-    assert!(start.elapsed() >= Duration::from_secs(1));
+    for (header, start) in [("retry-after", ""), ("ratelimit", "\"resolvers\";r=0; t=")] {
+        let mock = Mock::new(&[("w", b"abc")]);
+        let mut pauses = [Some(0), Some(0), None, Some(2), None].into_iter();
+        mock.spoil(move |_, reply| match pauses.next().unwrap() {
+            Some(seconds) => Reply::new(429, PAGE).with(header, format!("{start}{seconds}")),
+            None => reply,
+        });
+        let start = Instant::now();
+        assert_eq!(read(&mock.model(), "w"), b"abc");
+        assert!(start.elapsed() >= Duration::from_secs(2), "{header}");
+    }
 }
 
 #[test]
