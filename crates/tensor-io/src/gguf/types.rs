@@ -38,7 +38,7 @@ const SUPPORTED: [(u32, TensorType); 21] = [
 ];
 
 /// Known only so that they can be refused by name.
-const UNSUPPORTED: [(u32, &str); 13] = [
+const UNSUPPORTED: [(u32, &str); 16] = [
     (9, "Q8_1"),
     (15, "Q8_K"),
     (16, "IQ2_XXS"),
@@ -48,6 +48,9 @@ const UNSUPPORTED: [(u32, &str); 13] = [
     (21, "IQ3_S"),
     (22, "IQ2_S"),
     (29, "IQ1_M"),
+    (31, "Q4_0_4_4"),
+    (32, "Q4_0_4_8"),
+    (33, "Q4_0_8_8"),
     (34, "TQ1_0"),
     (35, "TQ2_0"),
     (40, "NVFP4"),

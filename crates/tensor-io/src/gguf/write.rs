@@ -17,6 +17,8 @@ use crate::limits;
 const VERSION: u32 = 3;
 /// GGML reads no longer name.
 const NAME_BYTES: usize = 63;
+/// By the specification.
+const KEY_BYTES: usize = u16::MAX as usize;
 
 /// As [`save`](crate::save) to a `.gguf` file, with typed metadata beside the dict's strings. Of a key in both, the
 /// typed value is stored. `general.alignment` is obeyed, and the `split.*` keys are left out, since this is one file.
@@ -59,6 +61,8 @@ pub fn write(sink: &mut dyn Write, dict: &StateDict, typed: &Metadata) -> Result
     let mut header = [MAGIC, &VERSION.to_le_bytes()].concat();
     [dict.len(), metadata.len()].iter().try_for_each(|&count| (count as u64).write(&mut header, 0))?;
     for (key, value) in metadata {
+        let fits = (1..=KEY_BYTES).contains(&key.len()) && !key.contains('\0');
+        ensure!(fits, Unsupported, "GGUF holds keys of 1 to {KEY_BYTES} bytes, none of them zero");
         key.write(&mut header, 0)?;
         value.write(&mut header, 0).map_err(|error| error.context(format_args!("key {key:?}")))?;
     }
@@ -86,6 +90,8 @@ fn describe(header: &mut Vec<u8>, name: &str, tensor: &Tensor, offset: u64) -> R
     let (kind, rank) = (TensorType::of(tensor), tensor.rank());
     let Some(code) = kind.code() else { bail!(Unsupported, "GGUF cannot hold {}", tensor.dtype()) };
     ensure!(name.len() <= NAME_BYTES, Unsupported, "GGUF holds names of at most {NAME_BYTES} bytes");
+    // GGML would end the name there.
+    ensure!(!name.contains('\0'), Unsupported, "GGUF holds no name with a zero byte");
     ensure!(rank <= limits::GGUF_RANK, Unsupported, "GGUF holds {} dimensions, not {rank}", limits::GGUF_RANK);
     name.to_owned().write(header, 0)?;
     (rank as u32).write(header, 0)?;

@@ -206,10 +206,15 @@ fn what_ggml_cannot_read_is_not_saved_and_the_old_file_stays() {
     for (dict, cause) in [
         (one("a", counting(&[1; 5])), "4 dimensions"),
         (one(&"a".repeat(64), counting(&[1])), "63 bytes"),
+        (one("a\0b", counting(&[1])), "zero byte"),
         (one("a", counting(&[1]).cast(DType::U8).unwrap()), "cannot hold u8"),
     ] {
         let message = tensor_io::save(&path, &dict).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
+    }
+    for key in [String::new(), "a\0".into(), "a".repeat(1 << 16)] {
+        let error = save_gguf(&path, &one("a", counting(&[1])), &BTreeMap::from([(key, true.into())])).unwrap_err();
+        assert!(error.to_string().contains("keys of 1 to 65535 bytes"), "{error}");
     }
     assert_eq!(floats(&tensor_io::load(&path, &device()).unwrap()["old"]), [0.0, 1.0, 2.0]);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
