@@ -9,8 +9,6 @@ use tensor_core::{Error, ErrorKind, Result};
 use super::ModelFile;
 use crate::error::brief;
 
-/// A tokenizer's settings, with thousands of added tokens, take a few MiB.
-const MAX_BYTES: u64 = 32 << 20;
 /// Above any width, vocabulary or context in use, and small enough that a product of two fits in 64 bits.
 const MAX_SIZE: usize = 1 << 24;
 /// Layers are built before the weights can show that they do not exist. The deepest models have about 130.
@@ -25,8 +23,11 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// A tokenizer's settings, with thousands of added tokens, take a few MiB.
+    pub const MAX_BYTES: u64 = 32 << 20;
+
     pub fn read(file: &ModelFile) -> Result<Config> {
-        Config::parse(&file.read_text(MAX_BYTES)?, file)
+        Config::parse(&file.read_text(Config::MAX_BYTES)?, file)
     }
 
     pub fn parse(text: &str, origin: impl Display) -> Result<Config> {

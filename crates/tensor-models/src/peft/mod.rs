@@ -11,13 +11,14 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
+mod layers;
 mod read;
 mod write;
 
 pub use read::load;
 pub use write::save;
 
-const CONFIG: &str = "adapter_config.json";
+pub(crate) const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
 /// The two wrappers that PEFT puts around a model.
 const PREFIX: &str = "base_model.model.";

@@ -1,12 +1,12 @@
-//! Reads PEFT's folder. Its tensors say which layers are adapted, and at what rank; its config gives the scale.
+//! Reads PEFT's folder. Its tensors say which layers are adapted, and its config must agree and gives the scale.
 
 use std::collections::BTreeMap;
 
-use fancy_regex::Regex;
 use serde_json::Value;
 use tensor_core::{Result, StateDict, Tensor};
 use tensor_nn::{Module, Param, lora};
 
+use super::layers::{Patterns, Targets};
 use super::{BASE_LAYER, CONFIG, MATRIX_A, PREFIX, WEIGHTS};
 use crate::Pretrained;
 use crate::checkpoint::{Config, Files};
@@ -51,7 +51,7 @@ const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 /// Variants such as DoRA, and adapters on embeddings or convolutions, are refused by name.
 pub fn load(module: &(impl Module + ?Sized), source: impl Into<Pretrained>) -> Result<()> {
     let files = Files::open(&source.into().without_precision("an adapter")?)?;
-    let config = Config::read(&files.require(CONFIG)?)?;
+    let (config, patterns) = Patterns::read(&files.require(CONFIG)?)?;
     check_settings(&config)?;
     let file = match (files.find(WEIGHTS)?, "adapter_model.bin") {
         (Some(file), _) => file,
@@ -59,7 +59,7 @@ pub fn load(module: &(impl Module + ?Sized), source: impl Into<Pretrained>) -> R
     };
     let Some(first) = module.parameters().pop() else { bail!(InvalidArgument, "the module has no parameter") };
     let tensors = file.tensors()?.read_all(&first.device())?;
-    fill(module, &config, tensors).map_err(|error| error.context(&file))
+    fill(module, &config, patterns, tensors).map_err(|error| error.context(&file))
 }
 
 fn check_settings(config: &Config) -> Result<()> {
@@ -82,17 +82,23 @@ fn check_settings(config: &Config) -> Result<()> {
     }
 }
 
-fn fill(module: &(impl Module + ?Sized), config: &Config, tensors: StateDict) -> Result<()> {
+fn fill(
+    module: &(impl Module + ?Sized),
+    config: &Config,
+    [ranks, alphas]: [Patterns; 2],
+    tensors: StateDict,
+) -> Result<()> {
     let (mut adapters, mut others) = (StateDict::new(), StateDict::new());
     for (stored, tensor) in tensors {
         let name = stored.strip_prefix(PREFIX).unwrap_or(&stored).replace(BASE_LAYER, ".");
         if name.contains(".lora_") { &mut adapters } else { &mut others }.insert(name, tensor);
     }
-    let (alphas, is_stabilized) = (Patterns::new(config, "alpha_pattern")?, config.or("use_rslora", false)?);
-    let (ranks, dropout) = (Patterns::new(config, "rank_pattern")?, config.probability("lora_dropout", 0.0)?);
+    let (is_stabilized, dropout) = (config.or("use_rslora", false)?, config.probability("lora_dropout", 0.0)?);
+    let targets = Targets::read(config)?;
     for (name, a) in adapters.clone().iter() {
         let Some(layer) = name.strip_suffix(MATRIX_A) else { continue };
-        let (rank, alpha) = (ranks.of(layer, config.or("r", 8.0)?)?, alphas.of(layer, config.or("lora_alpha", 8.0)?)?);
+        targets.check(layer)?;
+        let (rank, alpha) = (ranks.of(layer, config)?, alphas.of(layer, config)?);
         let fits = a.dims().first().is_some_and(|&own| own as f64 == rank);
         ensure!(fits, Format, "{name} has shape {}, but the config gives it rank {rank}", a.shape());
         // rsLoRA divides by the root of the rank, which is plain LoRA with a greater alpha.
@@ -154,30 +160,4 @@ fn check_ties(
         }
     }
     Ok(())
-}
-
-/// Values for the layers whose names end in a match of a regular expression.
-struct Patterns<'a> {
-    config: &'a Config,
-    rules: Vec<(Regex, f64)>,
-}
-
-impl<'a> Patterns<'a> {
-    fn new(config: &'a Config, key: &str) -> Result<Patterns<'a>> {
-        let rule = |(pattern, value): (String, f64)| match Regex::new(&format!(r"^(.*\.)?({pattern})$")) {
-            Ok(regex) => Ok((regex, value)),
-            Err(error) => Err(config.invalid(format_args!("{key}: {}", brief(error)))),
-        };
-        Ok(Patterns { config, rules: config.or(key, BTreeMap::new())?.into_iter().map(rule).collect::<Result<_>>()? })
-    }
-
-    /// The first that matches, in the order in which PEFT writes them.
-    fn of(&self, layer: &str, default: f64) -> Result<f64> {
-        for (regex, value) in &self.rules {
-            if regex.is_match(layer).map_err(|error| self.config.invalid(brief(error)))? {
-                return Ok(*value);
-            }
-        }
-        Ok(default)
-    }
 }

@@ -11,7 +11,7 @@ use super::{BASE_LAYER, CONFIG, MATRIX_A, PREFIX, WEIGHTS};
 use crate::error::{bail, ensure};
 
 /// Writes the adapters of `module`, merged or not, into `folder`, which is made if need be. `base_model` is the name
-/// by which PEFT's `AutoPeftModel` finds the model.
+/// by which Transformers, and for a language model or T5 also PEFT's `AutoPeftModel`, finds the model.
 ///
 /// Whatever else is not frozen, such as a new head or the biases, is saved with them. Their dropout must be the same.
 pub fn save(module: &(impl Module + ?Sized), folder: impl AsRef<Path>, base_model: Option<&str>) -> Result<()> {
@@ -42,6 +42,7 @@ pub fn save(module: &(impl Module + ?Sized), folder: impl AsRef<Path>, base_mode
     let config = json!({
         "peft_type": "LORA",
         "base_model_name_or_path": base_model,
+        "auto_mapping": auto_class(&own).map(|name| json!({"base_model_class": name, "parent_library": "transformers"})),
         "inference_mode": true,
         "r": number(ranks[0]),
         "rank_pattern": exceptions(&ranks),
@@ -57,11 +58,20 @@ pub fn save(module: &(impl Module + ?Sized), folder: impl AsRef<Path>, base_mode
         std::fs::create_dir_all(folder)?;
         // The weights are replaced in one step too, so a failure leaves the old pair.
         let draft = folder.join(format!("{CONFIG}.new"));
-        std::fs::write(&draft, format!("{config:#}\n"))?;
-        tensor_io::save(folder.join(WEIGHTS), &tensors)?;
-        Ok(std::fs::rename(draft, folder.join(CONFIG))?)
+        let save = || {
+            std::fs::write(&draft, format!("{config:#}\n"))?;
+            tensor_io::save(folder.join(WEIGHTS), &tensors)?;
+            Ok(std::fs::rename(&draft, folder.join(CONFIG))?)
+        };
+        save().inspect_err(|_| _ = std::fs::remove_file(&draft))
     };
     write().map_err(|error: Error| error.context(folder.display()))
+}
+
+/// The class by which Transformers loads a network with these names, where they tell.
+fn auto_class(own: &StateDict) -> Option<&'static str> {
+    own.get("lm_head.weight")?;
+    Some(if own.get("shared.weight").is_some() { "AutoModelForSeq2SeqLM" } else { "AutoModelForCausalLM" })
 }
 
 /// PEFT wants a rank as an integer.

@@ -10,7 +10,7 @@ use tensor_nn::{Init, Layer, Module, Taps, lora, loss};
 
 use crate::fixture::*;
 
-const CASES: [&str; 5] = ["plain", "patterns", "head", "transposed", "tied"];
+const CASES: [&str; 6] = ["plain", "patterns", "order", "head", "transposed", "tied"];
 
 fn folder(case: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/data/adapters").join(case)
@@ -44,6 +44,10 @@ fn pefts_folders_give_its_logits_and_so_do_ours() -> Result<()> {
         assert_as_peft(&model, case);
         let ours = Path::new(env!("CARGO_TARGET_TMPDIR")).join("adapters").join(case);
         peft::save(&model, &ours, None)?;
+        assert_eq!(
+            json_in(ours.join("adapter_config.json"))["auto_mapping"]["base_model_class"],
+            "AutoModelForCausalLM"
+        );
         peft::load(&again, &ours)?;
         assert_as_peft(&again, case);
         match case {
@@ -61,6 +65,10 @@ fn a_folder_that_would_give_other_answers_is_refused_and_changes_nothing() -> Re
         (json!({"from_the_future": 3}), "from_the_future is set"),
         (json!({"init_lora_weights": "pissa"}), "changes the base model"),
         (json!({"peft_type": "IA3"}), "peft_type is \"IA3\""),
+        (json!({"target_modules": ["proj"]}), "target_modules leaves out model.layers.1.self_attn.o_proj"),
+        (json!({"target_modules": "o_proj"}), "target_modules leaves out"),
+        (json!({"exclude_modules": ["self_attn.o_proj"]}), "exclude_modules leaves out"),
+        (json!({"layers_to_transform": 0}), "layers_to_transform leaves out"),
         (json!({"r": 4}), "the config gives it rank 4"),
         (json!({"alpha_pattern": {"(": 2}}), "alpha_pattern"),
     ];
@@ -81,6 +89,16 @@ fn a_folder_that_would_give_other_answers_is_refused_and_changes_nothing() -> Re
     assert!(shallow.forward(&ids())?.equal(&before)?);
     let tied = decoder(&changed(config, json!({"tie_word_embeddings": true})))?;
     assert_refused(peft::load(&tied, folder("head")), "was trained apart from it");
+    Ok(())
+}
+
+#[test]
+fn a_save_that_fails_leaves_nothing_behind() -> Result<()> {
+    let (model, target) = (base("plain")?, tempfile::tempdir()?);
+    peft::load(&model, folder("plain"))?;
+    fs::create_dir(target.path().join("adapter_model.safetensors"))?;
+    assert!(peft::save(&model, target.path(), None).is_err());
+    assert_eq!(fs::read_dir(target.path())?.count(), 1);
     Ok(())
 }
 

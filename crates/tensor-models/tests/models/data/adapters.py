@@ -17,9 +17,11 @@ SIZES = {"vocab_size": 12, "max_position_embeddings": 16, "num_attention_heads":
 LLAMA = SIZES | {"model_type": "llama", "hidden_size": 8, "intermediate_size": 12, "tie_word_embeddings": False}
 GPT2 = {"model_type": "gpt2", "vocab_size": 12, "n_positions": 16, "n_embd": 8, "n_head": 2, "n_layer": 2}
 PATTERNS = {"rank_pattern": {"up_proj": 3}, "alpha_pattern": {r"layers\.1\..*_proj": 5}, "use_rslora": True}
+ORDER = {"rank_pattern": {"v_proj": 3, ".*": 1}, "alpha_pattern": {"v_proj": 2, "layers.0.*": 30}}
 CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "plain": (LLAMA, {"target_modules": ["q_proj", "v_proj"], "lora_dropout": 0.1}),
     "patterns": (LLAMA, {"target_modules": r".*\.(up_proj|1\.self_attn\.k_proj)", **PATTERNS}),
+    "order": (LLAMA, {"target_modules": ["q_proj", "v_proj"], **ORDER}),
     "head": (LLAMA, {"target_modules": ["o_proj"], "layers_to_transform": [1], "modules_to_save": ["lm_head"]}),
     "transposed": (GPT2, {"target_modules": ["c_attn", "c_fc"], "fan_in_fan_out": True, "bias": "all"}),
     "tied": (GPT2, {"target_modules": ["lm_head"]}),
