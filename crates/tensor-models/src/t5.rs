@@ -114,6 +114,7 @@ const FAMILIES: [(&str, Family); 2] = [
 
 pub(crate) fn describe(config: &Config) -> Result<Description> {
     let family = config.family(&FAMILIES)?;
+    config.expect("is_causal", serde_json::Value::Null)?;
     let sizes = Sizes {
         layers: config.layers(config.either("num_hidden_layers", "num_layers"), family.layers)?,
         width: config.size(config.either("hidden_size", "d_model"), 512)?,

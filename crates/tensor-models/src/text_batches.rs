@@ -6,7 +6,8 @@ use tensor_core::{DType, Result, Tensor, no_grad};
 use tokenizers::utils::truncation::truncate_encodings;
 use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
 
-use crate::checkpoint::{Checkpoint, Config};
+use crate::checkpoint::Checkpoint;
+use crate::embedder::modules::transformer_config;
 use crate::error::{ensure, refuse_training};
 use crate::long_text::{refuse_far_over, start_of};
 use crate::tokenizer::tokenizer_error;
@@ -66,7 +67,7 @@ impl TextBatches {
 
     /// Takes the settings of sentence-transformers' `Transformer` module, which must do `task`.
     pub fn with_sentence_settings(mut self, checkpoint: &Checkpoint, task: &str) -> Result<TextBatches> {
-        let config: Config = checkpoint.config_or_empty("sentence_bert_config.json")?;
+        let config = transformer_config(checkpoint)?;
         config.expect("transformer_task", task)?;
         for key in ["processing_kwargs", "model_args", "model_kwargs", "config_args", "config_kwargs"] {
             config.expect(key, serde_json::json!({}))?;

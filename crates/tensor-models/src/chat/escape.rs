@@ -1,4 +1,7 @@
-//! Tokenizes a conversation so that special tokens come from the template alone.
+//! Tokenizes a conversation so that control tokens come from the template alone.
+//!
+//! The template gets the caller's texts with marks in them. A control token that it writes has none, and is renamed
+//! before the marks are taken out. The tokenizer then knows control tokens by those names only.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -6,56 +9,114 @@ use std::collections::{HashMap, HashSet};
 use tensor_core::Result;
 use tokenizers::AddedToken;
 
-use super::Message;
 use crate::Tokenizer;
-use crate::error::bail;
-use crate::tokenizer::tokenizer_error;
+use crate::error::{bail, brief};
 
 /// Characters that Unicode sets aside for uses like this one.
-const PRIVATE_USE: std::ops::RangeInclusive<char> = '\u{F0000}'..='\u{FFFFD}';
+pub(super) const MARKS: std::ops::RangeInclusive<char> = '\u{F0000}'..='\u{FFFFD}';
 
+/// Who wrote a text.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Author {
+    /// It writes tokens such as `<think>` itself, so only the special ones are kept from it.
+    Model,
+    Other,
+}
+
+/// What a text goes through before the template sees it.
+pub(super) type Mark<'a> = &'a dyn Fn(&str, Author) -> String;
+
+/// The control tokens are the special ones, and the other added ones for which `is_control` holds.
 pub(super) fn encode(
-    messages: &[Message],
     tokenizer: &Tokenizer,
-    render: impl Fn(&[Message]) -> Result<String>,
+    is_control: impl Fn(&str) -> bool,
+    render: impl Fn(Mark<'_>) -> Result<String>,
 ) -> Result<Vec<u32>> {
-    let text = render(messages)?;
+    let used: HashSet<char> = render(&|text, _| text.into())?.chars().collect();
+    let unused: Vec<_> = MARKS.filter(|character| !used.contains(character)).take(4).collect();
+    let [open, close, wedge, fence] = unused[..] else {
+        bail!(InvalidArgument, "the messages hold nearly all private-use characters")
+    };
     let added = tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder();
-    let mut specials: Vec<_> =
-        added.iter().filter(|(_, token)| token.special && text.contains(&token.content)).collect();
-    let is_spelt =
-        |special: &str| messages.iter().any(|turn| turn.content.contains(special) || turn.role.contains(special));
-    if !specials.iter().any(|(_, token)| is_spelt(&token.content)) {
-        return tokenizer.encode_bare(&text);
+    let (mut tokens, others): (Vec<_>, Vec<_>) = added
+        .iter()
+        .map(|(&id, token)| (id, token))
+        .partition(|(_, token)| token.special || is_control(&token.content));
+    tokens.sort_by_key(|&(id, token)| (Reverse(token.content.len()), id));
+    let starts = tokens.iter().filter_map(|(_, token)| token.content.chars().next()).collect();
+    let controls = Controls { tokens, starts, open, close };
+
+    // A template that cuts or joins texts could make a token of their pieces, which wedges prevent. One that looks for
+    // a text such as `</think>` would miss it, and so does without them.
+    let marked = render(&|text, author| controls.marked(text, author, None))?;
+    let wedged = render(&|text, author| controls.marked(text, author, Some(wedge)));
+    let text = wedged.ok().filter(|wedged| wedged.replace(wedge, "") == marked).unwrap_or(marked);
+
+    let alias = |id: u32| format!("{fence}{id}{fence}");
+    let (text, mut known) = controls.renamed(&text, alias);
+    let text = text.replace([open, close, wedge], "");
+    let occurring = others.into_iter().filter(|(_, token)| token.normalized || text.contains(&token.content));
+    known.extend(occurring.map(|(id, token)| (id, token.clone())));
+    tokenizer.encode_with(&text, &known, |word, id| match added.get(&id) {
+        Some(token) if token.special && word.contains(&token.content) => {
+            bail!(
+                InvalidArgument,
+                "a message holds {:?}, which this model can only read as a token",
+                brief(&token.content)
+            )
+        }
+        _ => Ok(()),
+    })
+}
+
+struct Controls<'a> {
+    /// The longest first.
+    tokens: Vec<(u32, &'a AddedToken)>,
+    /// Their first characters.
+    starts: HashSet<char>,
+    /// These two stand around a token that is meant as text, so that a template can still find it.
+    open: char,
+    close: char,
+}
+
+impl Controls<'_> {
+    /// Cuts a text into control tokens and single characters, each with the text that follows it.
+    fn pieces<'t>(&self, mut text: &'t str) -> impl Iterator<Item = (&'t str, Option<(u32, &AddedToken)>, &'t str)> {
+        std::iter::from_fn(move || {
+            let first = text.chars().next()?;
+            let candidates = if self.starts.contains(&first) { &self.tokens[..] } else { &[] };
+            let token = candidates.iter().find(|(_, token)| text.starts_with(&token.content)).copied();
+            let (piece, rest) = text.split_at(token.map_or(first.len_utf8(), |(_, token)| token.content.len()));
+            text = rest;
+            Some((piece, token, rest))
+        })
     }
 
-    let used: HashSet<char> = text.chars().collect();
-    let mut unused = PRIVATE_USE.filter(|character| !used.contains(character));
-    let (Some(wedge), Some(fence)) = (unused.next(), unused.next()) else {
-        bail!(InvalidArgument, "the messages hold special tokens, and nearly all private-use characters")
-    };
-    // With a wedge in each that a message spells, those left in the text are the template's.
-    specials.sort_by_key(|&(&id, token)| (Reverse(token.content.len()), id));
-    let wedged = |text: &str| {
-        specials.iter().fold(text.to_owned(), |text, (_, token)| {
-            let (first, rest) = token.content.split_at(token.content.ceil_char_boundary(1));
-            text.replace(&token.content, &format!("{first}{wedge}{rest}"))
-        })
-    };
-    let messages: Vec<_> =
-        messages.iter().map(|turn| Message::new(wedged(&turn.role), wedged(&turn.content))).collect();
-    let mut text = render(&messages)?;
+    /// The wedge follows each character that could start a control token, and does not.
+    fn marked(&self, text: &str, author: Author, wedge: Option<char>) -> String {
+        let mut marked = String::with_capacity(text.len());
+        for (piece, token, _) in self.pieces(text) {
+            let [before, after] = match token {
+                Some((_, token)) if token.special || author == Author::Other => [Some(self.open), Some(self.close)],
+                Some(_) => [None, None],
+                None => [None, wedge.filter(|_| piece.starts_with(|first| self.starts.contains(&first)))],
+            };
+            marked.extend(before.into_iter().chain(piece.chars()).chain(after));
+        }
+        marked
+    }
 
-    // A tokenizer that knows no special tokens gets those under other names.
-    let mut plain = tokenizer.inner().clone();
-    plain.set_encode_special_tokens(true);
-    let alias = |id: u32| format!("{fence}{id}{fence}");
-    let aliases = specials.iter().map(|&(&id, token)| {
-        text = text.replace(&token.content, &alias(id));
-        AddedToken { content: alias(id), special: false, ..token.clone() }
-    });
-    plain.add_tokens(aliases).map_err(tokenizer_error)?;
-    let originals: HashMap<_, _> = specials.iter().map(|&(&id, _)| (plain.token_to_id(&alias(id)), id)).collect();
-    let ids = tokenizer.with_inner(plain).encode_bare(&text.replace(wedge, ""))?;
-    Ok(ids.into_iter().map(|id| originals.get(&Some(id)).copied().unwrap_or(id)).collect())
+    /// The text with another name for each token that is not marked, and those tokens under their new names.
+    fn renamed(&self, text: &str, alias: impl Fn(u32) -> String) -> (String, HashMap<u32, AddedToken>) {
+        let (mut renamed, mut tokens) = (String::with_capacity(text.len()), HashMap::new());
+        for (piece, token, rest) in self.pieces(text) {
+            renamed += match token.filter(|_| !(renamed.ends_with(self.open) && rest.starts_with(self.close))) {
+                Some((id, token)) => {
+                    &tokens.entry(id).or_insert_with(|| AddedToken { content: alias(id), ..token.clone() }).content
+                }
+                None => piece,
+            };
+        }
+        (renamed, tokens)
+    }
 }

@@ -5,17 +5,34 @@ use std::fmt::Write;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
+use minijinja_contrib::pycompat;
+
+use super::escape::MARKS;
 
 /// A template comes with a stranger's model. One unit is an instruction or 64 bytes, and a turn takes a few hundred.
 const FUEL: u64 = 4_000_000;
 /// Of values within values in `tojson`, and of spaces for each.
 const MAX_NESTING: usize = 64;
+/// What Python strips: Unicode's white space, and ASCII's four separators.
+const SPACES: &str = "\t\n\x0b\x0c\r\x1c\x1d\x1e\x1f \u{85}\u{a0}\u{1680}\u{2000}\u{2001}\u{2002}\u{2003}\u{2004}\u{2005}\
+                      \u{2006}\u{2007}\u{2008}\u{2009}\u{200a}\u{2028}\u{2029}\u{202f}\u{205f}\u{3000}";
 
 pub(super) fn render(source: &str, variables: Value) -> Result<String, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(FUEL));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(|state, value, method, arguments| match (method, arguments) {
+        ("strip" | "lstrip" | "rstrip", []) => {
+            pycompat::unknown_method_callback(state, value, method, &[SPACES.into()])
+        }
+        _ => pycompat::unknown_method_callback(state, value, method, arguments),
+    });
+    environment.add_filter("trim", |state: &mut State, value: &Value, characters: Option<&str>| {
+        let text = minijinja::filters::string(state, value)?;
+        pycompat::unknown_method_callback(state, &text, "strip", &[characters.unwrap_or(SPACES).into()])
+    });
+    environment.add_filter("string", |state: &State, value: &Value| minijinja::filters::string(state, &shown(value)));
+    environment.set_formatter(|output, state, value| minijinja::escape_formatter(output, state, &shown(value)));
     // Templates ask these of `tools` and of a message's content, where minijinja's answers are not Python's.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_test("sequence", |value: &Value| value.is_undefined() || value.len().is_some());
@@ -28,7 +45,18 @@ pub(super) fn render(source: &str, variables: Value) -> Result<String, Error> {
         Ok::<_, Error>(now)
     });
     // Jinja reads every line break of a template as a line feed.
-    environment.render_str(&without_generation_tags(&source.replace("\r\n", "\n")), variables)
+    environment.render_str(&without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n")), variables)
+}
+
+/// A very small or large float becomes the text that Python has for it, such as `1e-05`.
+fn shown(value: &Value) -> Value {
+    let is_float = value.is_number() && !value.is_integer();
+    let text = is_float.then(|| f64::try_from(value.clone()).ok()).flatten().map(|number| format!("{number:?}"));
+    let parts = text.as_deref().and_then(|text| text.split_once('e'));
+    match parts.and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}").into(),
+        None => value.clone(),
+    }
 }
 
 fn failure(message: impl Into<String>) -> Error {
@@ -80,7 +108,7 @@ impl JsonStyle {
         let (brackets, items): (_, Result<Vec<_>, Error>) = match value.kind() {
             ValueKind::None => return Ok("null".into()),
             ValueKind::Bool => return Ok(value.is_true().to_string()),
-            ValueKind::Number => return Ok(value.to_string()),
+            ValueKind::Number => return Ok(shown(value).to_string()),
             ValueKind::String => return Ok(self.quoted(&value.to_string())),
             ValueKind::Seq | ValueKind::Iterable => {
                 (['[', ']'], value.try_iter()?.map(|item| self.item(String::new(), &item, depth, state)).collect())
@@ -117,10 +145,10 @@ impl JsonStyle {
         if !self.ensure_ascii {
             return json;
         }
-        let escaped = |unit: u16| match u8::try_from(unit) {
-            Ok(byte @ ..=b'~') => char::from(byte).to_string(),
-            _ => format!("\\u{unit:04x}"),
+        let escaped = |character: char| match character <= '~' || MARKS.contains(&character) {
+            true => character.to_string(),
+            false => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
         };
-        json.encode_utf16().map(escaped).collect()
+        json.chars().map(escaped).collect()
     }
 }

@@ -178,10 +178,8 @@ impl Files {
     #[cfg(feature = "hub")]
     fn download(name: &Path, revision: Option<&str>) -> Result<Files> {
         let (hub, id) = (tensor_hub::Hub::from_env()?, name.to_string_lossy());
-        let Ok(main) = hub.model(&id) else {
-            bail!(InvalidArgument, "the model {name:?} is neither a folder nor an id like owner/name")
-        };
-        Ok(Files::Hub(revision.map_or(Ok(main), |revision| hub.model_at(&id, revision))?))
+        let repository = hub.model_at(&id, revision.unwrap_or("main"));
+        repository.map(Files::Hub).map_err(|error| error.context(format_args!("there is no folder {name:?}")))
     }
 
     #[cfg(not(feature = "hub"))]
@@ -195,6 +193,8 @@ impl Files {
             Files::Folder(folder) => {
                 let path = folder.join(name);
                 let exists = path.try_exists().map_err(|error| Error::from(error).context(path.display()))?;
+                // A copy of a snapshot without its blobs has such links, and the file must not count as absent.
+                ensure!(exists || !path.is_symlink(), Io, "{} is a link that leads nowhere", path.display());
                 Ok(exists.then_some(ModelFile::Path(path)))
             }
             Files::Given(files) => {

@@ -3,17 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hasher};
-use std::path::Path;
 
 use tensor_core::{DType, Device, Result, Shape, StateDict, Tensor};
 use tensor_io::{Reader, TensorInfo};
 use tensor_nn::{Buffer, Module, Param};
 
-use super::{Config, Files, ModelFile, Precision, Role};
+use super::{Config, Files, ModelFile, Precision, Role, is_file_name};
 use crate::error::{bail, ensure, first_few};
 
 /// In the order in which Transformers looks for them.
-const FILE_NAMES: [&str; 4] =
+pub(super) const FILE_NAMES: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
 /// The tensors of a checkpoint, still in their files.
@@ -25,9 +24,9 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    /// `folder` is empty, or ends in a slash.
-    pub(super) fn open(files: &Files, folder: &str, precision: Precision) -> Result<Weights> {
-        for name in FILE_NAMES {
+    /// The first of `names` in `folder`, which is empty or ends in a slash.
+    pub(super) fn open(files: &Files, folder: &str, names: &[&str], precision: Precision) -> Result<Weights> {
+        for name in names {
             let Some(file) = files.find(&format!("{folder}{name}"))? else { continue };
             if name.ends_with(".json") {
                 fetch_shards(&file, files, folder)?;
@@ -39,7 +38,7 @@ impl Weights {
         bail!(
             Io,
             "the model {files} has no weights: none of {}",
-            FILE_NAMES.map(|name| format!("{folder}{name}")).join(", ")
+            names.iter().map(|name| format!("{folder}{name}")).collect::<Vec<_>>().join(", ")
         )
     }
 
@@ -153,8 +152,7 @@ pub(crate) fn check_fit(missing: Vec<String>, unexpected: Vec<String>, misshapen
 fn fetch_shards(index: &ModelFile, files: &Files, folder: &str) -> Result<()> {
     let shards: BTreeMap<String, String> = Config::read(index)?.require("weight_map")?;
     // A name that leads to another folder is not fetched, and the reader refuses it.
-    let plain: BTreeSet<_> =
-        shards.values().filter(|file| Path::new(file).file_name() == Some(file.as_ref())).collect();
+    let plain: BTreeSet<_> = shards.values().filter(|file| is_file_name(file)).collect();
     plain.into_iter().try_for_each(|file| files.require(&format!("{folder}{file}")).map(drop))
 }
 

@@ -157,6 +157,14 @@ impl Description {
         Ok(self)
     }
 
+    /// For the families in which Transformers gives all layers the same window.
+    fn with_one_window(self, config: &Config, window: Option<usize>) -> Result<Self> {
+        match self.with_windows(config, window, |_| true)? {
+            all if all.layers.iter().all(|layer| layer.window == window) => Ok(all),
+            _ => Err(config.refuse("layer_types has full_attention, but in this family every layer has the window")),
+        }
+    }
+
     fn with_rope(self, config: &Config) -> Result<Self> {
         let rope = RopeSettings::of_all_layers(config)?.rope(self.head_size, self.context)?;
         Ok(self.with_ropes(rope.clone(), rope))
@@ -211,7 +219,7 @@ fn qwen3_moe(config: &Config) -> Result<Description> {
     let defaults = Defaults { width: 2048, hidden: 6144, layers: 24, kv_heads: Some(4), ..QWEN_DEFAULTS };
     let base = Description { biases: attention_biases(config)?, qk_norm: true, ..llama_like(config, &defaults)? };
     let experts = ExpertsDescription { count: 128, chosen: 8, hidden: 768, renormalises: false, shared: None };
-    with_experts(base, config, experts)?.with_windows(config, qwen_window(config)?, |_| true)?.with_rope(config)
+    with_experts(base, config, experts)?.with_one_window(config, qwen_window(config)?)?.with_rope(config)
 }
 
 fn with_experts(mut description: Description, config: &Config, defaults: ExpertsDescription) -> Result<Description> {
@@ -282,9 +290,7 @@ fn phi3(config: &Config) -> Result<Description> {
     let (embedding, residual) = (config.probability("embd_pdrop", 0.0)?, config.probability("resid_pdrop", 0.0)?);
     let rope = RopeSettings::of_phi3(config)?.rope(base.head_size, base.context)?;
     let description = Description { names: &PHI, dropout: Dropouts { embedding, residual, ..base.dropout }, ..base };
-    Ok(description
-        .with_windows(config, config.optional_size("sliding_window")?, |_| true)?
-        .with_ropes(rope.clone(), rope))
+    Ok(description.with_one_window(config, config.optional_size("sliding_window")?)?.with_ropes(rope.clone(), rope))
 }
 
 fn gpt2(config: &Config) -> Result<Description> {

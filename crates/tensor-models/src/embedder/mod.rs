@@ -10,7 +10,7 @@ use tensor_nn::Layer;
 
 use self::modules::{Prompts, Stage};
 use self::pooling::Pooling;
-use crate::checkpoint::{Checkpoint, Config};
+use crate::checkpoint::Checkpoint;
 use crate::error::ensure;
 use crate::text_batches::{TextBatches, Unchecked, each};
 use crate::text_encoder::EncoderPlan;
@@ -51,7 +51,7 @@ impl Embedder {
         };
         let pooling = Pooling::read(&pooling)?;
         let mut batches = TextBatches::read(&checkpoint)?.with_sentence_settings(&checkpoint, "feature-extraction")?;
-        let own: Config = checkpoint.config_or_empty("sentence_bert_config.json")?;
+        let own = modules::transformer_config(&checkpoint)?;
         if stages.is_none() && !own.is_set("max_seq_length") {
             (batches.max_length, batches.truncates) = (usize::MAX, false);
         }

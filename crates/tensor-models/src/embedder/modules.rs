@@ -30,6 +30,16 @@ pub(crate) struct Stage {
     pub config: Config,
 }
 
+/// The settings of the transformer's own module. Early versions named their file after the family.
+pub(crate) fn transformer_config(checkpoint: &Checkpoint) -> Result<Config> {
+    const FILE: &str = "sentence_bert_config.json";
+    let family: String = checkpoint.config.or("model_type", String::new())?;
+    let may_be_early = ["roberta", "distilbert", "camembert", "xlm-roberta"].contains(&family.as_str())
+        && checkpoint.optional_file(FILE)?.is_none()
+        && checkpoint.optional_file("modules.json")?.is_some();
+    checkpoint.config_or_empty(&if may_be_early { format!("sentence_{family}_config.json") } else { FILE.into() })
+}
+
 /// The modules after the transformer, which must each be one of `kinds`. `None` if the model has no list.
 pub(crate) fn stages(checkpoint: &Checkpoint, kinds: &[&str]) -> Result<Option<Vec<Stage>>> {
     let Some(file) = checkpoint.optional_file("modules.json")? else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! The generation settings that a GGUF file can hold.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tensor_core::Result;
 use tensor_io::GgufValue;
 
@@ -8,6 +8,8 @@ use super::GenerationOptions;
 use crate::checkpoint::{Config, Metadata};
 
 const PREFIX: &str = "general.sampling";
+/// How many of the last tokens llama.cpp penalises, unless the file says otherwise. A negative number means all.
+const DEFAULT_PENALIZED: i64 = 64;
 
 impl GenerationOptions {
     /// A file that says how to sample is sampled from.
@@ -15,6 +17,7 @@ impl GenerationOptions {
         let config = metadata.under(PREFIX);
         config.expect("mirostat", 0)?;
         config.expect("xtc_probability", 0)?;
+        config.expect("sequence", Value::Null)?;
         let setting = |key| json!(config.value(key));
         let settings = config.translated([
             ("do_sample", json!(["temp", "top_k", "top_p", "min_p"].iter().any(|key| config.is_set(key)))),
@@ -25,18 +28,26 @@ impl GenerationOptions {
             ("repetition_penalty", setting("penalty_repeat")),
             ("eos_token_id", json!(end_tokens)),
         ]);
-        GenerationOptions::from_configs(&settings, &settings)
+        let mut options = GenerationOptions::from_configs(&settings, &settings)?;
+        options.model.penalized = config.or("penalty_last_n", DEFAULT_PENALIZED)?.try_into().ok();
+        Ok(options)
     }
 
-    /// The settings, and the end tokens.
+    /// The settings, and the end tokens. A cut-off that is not used is written too, since llama.cpp has its own.
     pub(crate) fn to_gguf(&self) -> (Metadata, &[u32]) {
-        let sampling = [("temp", self.temperature.or(Some(1.0))), ("top_p", self.top_p), ("min_p", self.min_p)];
-        let numbers =
-            sampling.into_iter().filter(|_| self.model.samples).chain([("penalty_repeat", self.repetition_penalty)]);
-        let numbers = numbers.filter_map(|(key, number)| Some((key, GgufValue::from(number? as f32))));
-        let top_k =
-            self.top_k.filter(|_| self.model.samples).map(|count| ("top_k", i32::try_from(count).unwrap_or(0).into()));
-        let metadata = numbers.chain(top_k).map(|(key, value)| (format!("{PREFIX}.{key}"), value)).collect();
+        let number = |number: Option<f64>, neutral| GgufValue::from(number.unwrap_or(neutral) as f32);
+        let count =
+            |count: Option<usize>, all| GgufValue::from(count.and_then(|n| i32::try_from(n).ok()).unwrap_or(all));
+        let mut settings = Vec::new();
+        if self.model.samples {
+            settings.extend([("temp", number(self.temperature, 1.0)), ("top_k", count(self.top_k, 0))]);
+            settings.extend([("top_p", number(self.top_p, 1.0)), ("min_p", number(self.min_p, 0.0))]);
+        }
+        if self.repetition_penalty.is_some() {
+            settings.push(("penalty_repeat", number(self.repetition_penalty, 1.0)));
+            settings.push(("penalty_last_n", count(self.model.penalized, -1)));
+        }
+        let metadata = settings.into_iter().map(|(key, value)| (format!("{PREFIX}.{key}"), value)).collect();
         (metadata, self.end_tokens.as_deref().unwrap_or_default())
     }
 }

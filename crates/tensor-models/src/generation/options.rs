@@ -45,6 +45,8 @@ pub(super) struct ModelRules {
     /// These two count the prompt too.
     pub max_length: Option<usize>,
     pub min_length: usize,
+    /// How many of the last tokens the model's repetition penalty counts, if not all.
+    pub penalized: Option<usize>,
     pub suppressed_first: Vec<u32>,
     /// The last token of each is never chosen after its others.
     pub banned: Vec<Vec<u32>>,
@@ -165,6 +167,7 @@ impl GenerationOptions {
             end_tokens: self.end_tokens.clone().or_else(|| defaults.end_tokens.clone()),
             model: ModelRules {
                 searches_beams: defaults.model.searches_beams && !has_method,
+                penalized: defaults.model.penalized.filter(|_| self.repetition_penalty.is_none()),
                 ..defaults.model.clone()
             },
             ..self.clone()

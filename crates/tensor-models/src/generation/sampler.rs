@@ -20,7 +20,7 @@ pub(super) fn adjust(logits: &mut [f32], tokens: &[u32], prompt_length: usize, o
         }
     };
     if let Some(penalty) = options.repetition_penalty.filter(|&penalty| penalty != 1.0).map(|penalty| penalty as f32) {
-        for &token in tokens.iter().collect::<HashSet<_>>() {
+        for &token in tokens.iter().rev().take(options.model.penalized.unwrap_or(usize::MAX)).collect::<HashSet<_>>() {
             change(token, &|logit| if logit < 0.0 { logit * penalty } else { logit / penalty });
         }
     }

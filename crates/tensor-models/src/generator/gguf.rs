@@ -45,7 +45,7 @@ impl Generator {
             crate::error::bail!(InvalidArgument, "a GGUF file needs a tokenizer")
         };
         let (mut metadata, mut special) =
-            self.template.as_ref().map(|template| template.to_gguf(tokenizer)).unwrap_or_default();
+            self.template.as_ref().map(|template| template.to_gguf(tokenizer)).transpose()?.unwrap_or_default();
         let (sampling, ends) = self.defaults.to_gguf();
         let first = special.ends.first().copied();
         special.ends.extend(ends.iter().filter(|&&end| Some(end) != first));

@@ -103,6 +103,7 @@ fn bert_stack(config: &Config, names: StackNames) -> Result<StackDescription> {
 /// The body that BERT and RoBERTa share.
 fn with_token_types(config: &Config, vocabulary: usize, counted_after: Option<usize>) -> Result<TokenDescription> {
     let stack = StackDescription { is_causal: config.or("is_decoder", false)?, ..bert_stack(config, BERT)? };
+    config.expect("is_causal", stack.is_causal)?;
     Ok(TokenDescription {
         token_types: Some(("embeddings.token_type_embeddings", config.size("type_vocab_size", 2)?)),
         ..embedded(config, vocabulary, counted_after, stack)?
@@ -244,7 +245,6 @@ fn modernbert(config: &Config, labels: usize) -> Result<Description> {
         feed_forward_norm: "mlp_norm",
         last_norm: Some("final_norm"),
     };
-    config.expect("is_causal", false)?;
     let sizes = Sizes::read(config, Sizes::KEYS, [22, 768, 12, 1152])?;
     let norm = Norm::Layer { eps: config.non_negative("norm_eps", 1e-5)?, bias: config.or("norm_bias", false)? };
     let attention_dropout = config.probability("attention_dropout", 0.0)?;

@@ -3,7 +3,7 @@
 use tensor_core::Result;
 use tokenizers::DecoderWrapper;
 
-use super::{Tokenizer, tokenizer_error};
+use super::{Tokenizer, guarded};
 
 /// The most bytes of a character, and so the most tokens.
 const CHARACTER_BYTES: usize = 4;
@@ -97,6 +97,7 @@ impl TextStream {
     pub fn push(&mut self, id: u32) -> Result<String> {
         let Some(token) = self.token(id) else { return Ok(String::new()) };
         let bytes = match self.spelling.bytes(&token) {
+            Some(bytes) if str::from_utf8(&bytes).is_err() && self.is_added_word(id) => token.into_bytes(),
             Some(bytes) => bytes,
             None => self.text_in_context(id)?.into_bytes(),
         };
@@ -141,8 +142,14 @@ impl TextStream {
         inner.id_to_token(id).filter(|token| !inner.get_added_vocabulary().is_special_token(token))
     }
 
+    /// Whether it is found in a text as it is written, so that its `é` is a letter and stands for no byte.
+    fn is_added_word(&self, id: u32) -> bool {
+        let added = self.tokenizer.inner().get_added_vocabulary().get_added_tokens_decoder().get(&id);
+        self.spelling == ByteSpelling::ByteLevel && added.is_some_and(|token| token.content.chars().count() > 1)
+    }
+
     fn text_in_context(&self, id: u32) -> Result<String> {
-        let decode = |ids: &[u32]| self.tokenizer.inner().decode(ids, true).map_err(tokenizer_error);
+        let decode = |ids: &[u32]| guarded(|| self.tokenizer.inner().decode(ids, true));
         let Some(previous) = self.previous else { return decode(&[id]) };
         Ok(decode(&[previous, id])?.get(decode(&[previous])?.len()..).unwrap_or_default().into())
     }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use tensor_core::Result;
 
-use super::added_token;
-use super::settings::Settings;
+use super::{TokenizerSettings, added_token};
 use crate::error::brief;
 
 /// The setting that names each special token, and its default in BERT and in MPNet.
@@ -23,7 +22,7 @@ const SPECIAL_TOKENS: [(&str, [&str; 2]); 5] = [
 const CLASSES: [(&str, bool); 3] = [("BertTokenizer", false), ("DistilBertTokenizer", false), ("MPNetTokenizer", true)];
 
 /// The `tokenizer.json` that stands for `vocabulary`, which has a token on each line.
-pub(super) fn tokenizer_json(vocabulary: &str, settings: &Settings) -> Result<String> {
+pub(super) fn tokenizer_json(vocabulary: &str, settings: &TokenizerSettings) -> Result<String> {
     let config = &settings.config;
     let is_mpnet = config.look_up("tokenizer_class", &settings.class, &CLASSES)?;
     let ids: BTreeMap<&str, usize> = vocabulary.lines().zip(0..).collect();

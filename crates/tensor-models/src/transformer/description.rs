@@ -70,6 +70,7 @@ impl Sizes {
     pub const BASE: [usize; 4] = [12, 768, 12, 3072];
 
     pub fn read(config: &Config, keys: [Name; 4], defaults: [usize; 4]) -> Result<Sizes> {
+        config.expect("is_causal", false)?;
         let (width, heads) = (config.size(keys[1], defaults[1])?, config.size(keys[2], defaults[2])?);
         Ok(Sizes {
             layers: config.layers(keys[0], defaults[0])?,

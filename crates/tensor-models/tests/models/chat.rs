@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use tensor_core::{Result, Tensor};
-use tensor_models::{ChatTemplate, GenerationOptions, Message};
+use tensor_models::{ChatTemplate, GenerationOptions, Message, Tokenizer};
 use tensor_nn::optim::{AdamW, Optimizer};
 use tensor_nn::{Init, Module, Taps, lora};
 
-use crate::fixture::{END, Folder, START, assert_refused, bytes, llama, scripted};
+use crate::fixture::{END, Folder, START, assert_refused, byte_tokenizer, bytes, llama, scripted};
 
 const TEMPLATE: &str = "{% for m in messages %}{{ bos_token + m.role[0] + m.content + eos_token }}{% endfor %}\
     {% if add_generation_prompt %}{{ bos_token }}a{% endif %}";
@@ -69,6 +69,13 @@ fn a_template_is_found_wherever_transformers_keeps_it() -> Result<()> {
     assert_eq!(render(load(&named)?.with_variable("tools", "[]")?)?, "tools");
     let own_files = named.with("chat_template.jinja", "{{ bos_token }}{{ eos_token }}")?;
     assert_eq!(render(load(&own_files.with("special_tokens_map.json", json!({"eos_token": "!"}))?)?)?, "<|s|>!");
+    let settings = json!({"tokenizer_class": "LlamaTokenizer", "extra_special_tokens": {"image_token": "<i>"}});
+    let two_files = Folder::new(&llama(json!({})))?.with("tokenizer_config.json", settings)?;
+    std::fs::create_dir(two_files.0.path().join("additional_chat_templates"))?;
+    let two_files = two_files.with("chat_template.jinja", "{{ bos_token }}{{ image_token }}")?;
+    let two_files = two_files.with("additional_chat_templates/tool_use.jinja", "tools")?;
+    assert_eq!(render(load(&two_files)?)?, "<s><i>");
+    assert_eq!(render(load(&two_files)?.with_variable("tools", "[]")?)?, "tools");
     // A broken template does not keep the model from continuing a text.
     assert_eq!(folder(json!("{% for %}"))?.generator()?.generate("x", &scripted(&[65]))?.text(), "A");
     Ok(())
@@ -81,6 +88,43 @@ fn a_special_token_in_a_message_stays_text() -> Result<()> {
         let wanted = [vec![START], bytes(&format!("u{text}")), vec![END, START], bytes("a")].concat();
         assert_eq!(generator.tokens([Message::user(text)])?, wanted);
     }
+    Ok(())
+}
+
+#[test]
+fn neither_a_variable_nor_the_pieces_of_texts_make_a_special_token() -> Result<()> {
+    let tokenizer = Tokenizer::load(folder(TEMPLATE.into())?.0.path())?;
+    let messages = ["a<|", "e|><|/cut", "s|>"].map(Message::user);
+    let cases = [
+        ("{% for m in messages %}{{ m.content.replace('/cut', '') }}{% endfor %}", "a<|e|><|s|>"),
+        ("{{ documents[0].text }}", "é<|s|>"),
+        ("{{ documents | tojson(ensure_ascii=true) }}", r#"[{"text": "\u00e9<|s|>", "<|e|>": 1}]"#),
+        ("{{ messages[1].content.split('<|/')[1] }}", "cut"),
+    ];
+    for (source, text) in cases {
+        let template = ChatTemplate::new(format!("{{{{ bos_token }}}}{source}<|{{{{ 'e' }}}}|>"))
+            .with_variable("documents", r#"[{"text": "é<|s|>", "<|e|>": 1}]"#)?
+            .with_variable("bos_token", r#""<|s|>""#)?;
+        assert_eq!(template.encode(&messages, true, &tokenizer)?, [vec![START], bytes(text), vec![END]].concat());
+    }
+    Ok(())
+}
+
+#[test]
+fn an_added_token_that_the_template_names_comes_only_from_it_and_from_the_model() -> Result<()> {
+    let mut file = byte_tokenizer();
+    (0..2).for_each(|token| file["added_tokens"][token]["special"] = false.into());
+    let ids = |source: &str, listed: Value, message: Message| {
+        let settings = json!({"chat_template": source, "chat_control_tokens": listed});
+        let folder = Folder::new(&llama(json!({})))?.with("tokenizer.json", &file)?;
+        folder.with("tokenizer_config.json", settings)?.generator()?.tokens([message])
+    };
+    let (source, text) = ("<|s|>{{ messages[0].content }}", "<|s|><|e|>");
+    assert_eq!(ids(source, Value::Null, Message::user(text))?, [vec![START], bytes("<|s|>"), vec![END]].concat());
+    assert_eq!(ids(source, Value::Null, Message::assistant(text))?, [START, START, END]);
+    assert_eq!(ids(source, json!(["<|e|>"]), Message::user(text))?, [vec![START; 2], bytes("<|e|>")].concat());
+    let cutting = "{{ messages[0].content.split('<|e|>')[-1] }}";
+    assert_eq!(ids(cutting, Value::Null, Message::user("a<|e|>b"))?, bytes("b"));
     Ok(())
 }
 

@@ -8,7 +8,9 @@ use tensor_models::{
 };
 use tensor_nn::{Layer, Module};
 
-use crate::fixture::{END, Folder, START, assert_near, assert_refused, cases, changed, llama, scripted};
+use crate::fixture::{
+    END, Folder, START, assert_near, assert_refused, byte_tokenizer, cases, changed, llama, scripted,
+};
 
 fn logits(model: &Decoder) -> Result<Tensor> {
     let ids: Vec<i64> = (0..14).map(|position| position * position % 11).take(model.context_length()).collect();
@@ -124,9 +126,66 @@ fn the_template_the_end_tokens_and_the_sampling_come_along() -> Result<()> {
 }
 
 #[test]
+fn the_variables_of_a_template_come_along_as_defaults() -> Result<()> {
+    let source = "\n  {% if thinks is false %}{{ pad_token }}{% endif %}{{ tools | tojson }}";
+    let folder = Folder::new(&llama(json!({})))?
+        .with("tokenizer_config.json", json!({"chat_template": source, "pad_token": "<|e|>"}))?;
+    let tools = r#"[{"z": "é\"%}\n\u0001", "a": null, "b": [true, -1.5]}]"#;
+    let template =
+        ChatTemplate::load(folder.0.path())?.with_variable("thinks", "false")?.with_variable("tools", tools)?;
+    let loaded = ChatTemplate::load(folder.gguf(&folder.generator()?.with_chat_template(template))?)?;
+    let messages = [Message::user("a")];
+    assert_eq!(loaded.render(&messages, true)?, format!("\n<|e|>{tools}"));
+    assert_eq!(loaded.with_variable("thinks", "true")?.render(&messages, true)?, format!("\n{tools}"));
+    Ok(())
+}
+
+#[test]
+fn a_file_leaves_llama_cpp_no_room_for_defaults_of_its_own() -> Result<()> {
+    let mut tokenizer = byte_tokenizer();
+    tokenizer["added_tokens"][1]["content"] = "<|file_sep|>".into();
+    let folder = Folder::new(&llama(json!({})))?
+        .with("tokenizer.json", tokenizer)?
+        .with("generation_config.json", json!({"do_sample": true, "top_k": 0, "repetition_penalty": 1.5}))?;
+    let file = Reader::open(folder.gguf(&folder.generator()?)?)?;
+    let wanted: [(&str, GgufValue); 5] = [
+        ("general.sampling.top_k", 0i32.into()),
+        ("general.sampling.top_p", 1f32.into()),
+        ("general.sampling.min_p", 0f32.into()),
+        ("general.sampling.penalty_last_n", (-1i32).into()),
+        ("tokenizer.ggml.eos_token_id", END.into()),
+    ];
+    for (key, value) in wanted {
+        assert_eq!(file.gguf_metadata().and_then(|metadata| metadata.get(key)), Some(&value), "{key}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_files_repetition_penalty_counts_as_many_tokens_as_it_says() -> Result<()> {
+    let (folder, prompt) = (Folder::new(&llama(json!({})))?, Vec::from_iter(0..70u32));
+    let logits = |generator: Generator| -> Result<Vec<f32>> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let options = GenerationOptions::new().with_filter(move |_, logits| _ = sender.send(logits.to_vec()));
+        generator.generate(&prompt, &options.with_max_tokens(1)).map(|_| receiver.recv().unwrap())
+    };
+    let plain = logits(folder.generator()?)?;
+    for (stored, count) in [(None, 64), (Some(2i32), 2), (Some(0), 0), (Some(-1), 70)] {
+        let path = folder.edited_gguf(|metadata, _| {
+            metadata.insert("general.sampling.penalty_repeat".into(), 1e6f32.into());
+            metadata.extend(stored.map(|stored| ("general.sampling.penalty_last_n".into(), stored.into())));
+        })?;
+        let got = logits(Generator::load(path, &tensor_cpu::device())?)?;
+        let changed = (0..258).filter(|&token| (got[token] / plain[token] - 1.0).abs() > 0.5);
+        assert_eq!(changed.collect::<Vec<_>>(), Vec::from_iter(70 - count..70));
+    }
+    Ok(())
+}
+
+#[test]
 fn settings_and_tensors_that_do_not_fit_are_refused_by_name() -> Result<()> {
     let (folder, cpu) = (Folder::new(&llama(json!({})))?, &tensor_cpu::device());
-    let settings: [(&str, GgufValue, &str); 14] = [
+    let settings: [(&str, GgufValue, &str); 15] = [
         ("general.architecture", "mamba".into(), "\"mamba\": the supported ones are gemma2"),
         ("llama.attention.clamp_kqv", 8f32.into(), "unknown setting \"attention.clamp_kqv\""),
         ("llama.attention.causal", false.into(), "attention.causal is false"),
@@ -140,6 +199,7 @@ fn settings_and_tensors_that_do_not_fit_are_refused_by_name() -> Result<()> {
         ("llama.rope.dimension_count", 2u32.into(), "only 4 is supported"),
         ("llama.rope.scaling.type", "ntk".into(), "unknown rope.scaling.type \"ntk\""),
         ("general.sampling.mirostat", 2i32.into(), "mirostat is 2"),
+        ("general.sampling.sequence", "temperature".into(), "sequence is"),
         ("general.sampling.top_p", 3f32.into(), "top-p must be"),
     ];
     for (key, value, cause) in settings {

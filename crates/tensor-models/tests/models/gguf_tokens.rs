@@ -80,11 +80,21 @@ fn the_name_of_the_pre_tokenizer_decides_the_words() -> Result<()> {
 }
 
 #[test]
+fn a_tokens_type_decides_how_it_is_found_and_shown() -> Result<()> {
+    let tokens = strings(&["a", "[PAD1]", "café", "<|im_end|>", "</s>"]);
+    let own = load(vec![("model", "gpt2".into()), ("tokens", tokens), ("token_type", vec![1, 5, 4, 1, 1i32].into())])?;
+    assert_eq!(own.encode("acafé<|im_end|>")?, [0, 2, 3]);
+    assert_eq!(own.decode(&[0, 1, 2, 3, 4])?, "acafé</s>");
+    Ok(())
+}
+
+#[test]
 fn a_damaged_vocabulary_is_refused() {
     let merges = |merge: &str| vec![("model", "gpt2".into()), ("merges", strings(&[merge]))];
     let faults = [
         (vec![("model", "bert".into())], "unknown model \"bert\""),
         (vec![("tokens", strings(&[]))], "the number of tokens is 0"),
+        (vec![("tokens", strings(&["a"; 15]))], "two tokens are \"a\""),
         (vec![("tokens", 7u32.into())], "tokens must be an array of String"),
         (vec![("scores", vec![0f32].into())], "scores has 1 items for 15 tokens"),
         (vec![("token_type", vec![1i32].into())], "token_type has 1 items"),

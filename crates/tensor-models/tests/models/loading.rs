@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use tensor_core::{DType, Result, StateDict, Tensor};
-use tensor_models::{Decoder, Pretrained};
-use tensor_nn::{Layer, Module};
+use tensor_models::{Decoder, ImageEncoder, Pretrained, TextEncoder};
+use tensor_nn::{Init, Layer, Module};
 
 use crate::fixture::{Folder, assert_refused, decoder, llama};
 
@@ -37,6 +37,12 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name_before_the_weights() -> 
         (json!({"rope_parameters": {"mrope_section": [1, 1]}}), "mrope_section"),
         (json!({"rope_parameters": {"rope_theta": 0}}), "rope_theta is 0"),
         (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (json!({"configuration_files": ["config.4.0.0.json"]}), "configuration_files"),
+        (json!({"transformers_weights": "../model.safetensors"}), "transformers_weights"),
+        (
+            json!({"model_type": "phi3", "sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}),
+            "every layer has the window",
+        ),
         (json!({"head_dim": 3}), "head_dim 3"),
         (json!({"quantization_config": {"bits": 4}}), "quantization_config"),
         (json!({"model_type": "gemma3_text", "use_bidirectional_attention": true}), "use_bidirectional_attention"),
@@ -56,7 +62,39 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name_before_the_weights() -> 
     assert_refused(load(&Folder(tempfile::tempdir()?).with("config.json", "{")?), "config.json: EOF");
     assert_refused(load(&Folder(tempfile::tempdir()?).with("config.json", llama(json!({})))?), "has no weights");
     assert_refused(load(&Folder(tempfile::tempdir()?)), "has no config.json");
+    assert_refused(load(&Folder(tempfile::tempdir()?).with("adapter_config.json", "{}")?), "it is an adapter");
     Ok(())
+}
+
+#[test]
+fn the_config_may_name_the_file_of_the_weights() -> Result<()> {
+    let folder = Folder::new(&llama(json!({"transformers_weights": "own.safetensors"})))?;
+    assert_refused(load(&folder), "has no weights: none of own.safetensors");
+    let other = decoder(&llama(json!({"tie_word_embeddings": true})))?;
+    tensor_io::save(folder.0.path().join("own.safetensors"), &other.state_dict())?;
+    assert!(answer_alike(&load(&folder)?, &other)?);
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_that_leads_nowhere_is_not_an_absent_file() -> Result<()> {
+    let folder = Folder::new(&llama(json!({})))?;
+    std::os::unix::fs::symlink("../../blobs/gone", folder.0.path().join("generation_config.json"))?;
+    assert_refused(folder.generator(), "generation_config.json is a link that leads nowhere");
+    Ok(())
+}
+
+#[test]
+fn an_encoder_that_is_told_to_be_causal_is_refused() {
+    let init = &mut Init::empty(&tensor_cpu::device());
+    let config = |family| json!({"model_type": family, "is_causal": true}).to_string();
+    for family in ["bert", "roberta", "distilbert", "modernbert", "t5"] {
+        assert_refused(TextEncoder::from_config(&config(family), init), "is_causal");
+    }
+    for family in ["vit", "dinov2"] {
+        assert_refused(ImageEncoder::from_config(&config(family), init), "is_causal");
+    }
 }
 
 #[test]

@@ -117,6 +117,11 @@ fn a_long_text_is_cut_only_where_the_model_or_the_caller_says_so() -> Result<()>
         |settings: Value| embedder(&sentence_model(json!({}), &[])?.with("sentence_bert_config.json", settings)?);
     assert_eq!(with(json!({"processor_kwargs": {"model_max_length": 5}}))?.max_length(), 5);
     assert_refused(with(json!({"tokenizer_args": {"padding_side": "left"}})), "padding_side");
+
+    let early = Folder::of_bert(&bert(json!({"model_type": "distilbert", "hidden_dim": 12})))?
+        .with("modules.json", json!([{"path": "", "type": "sentence_transformers.models.Transformer"}]))?
+        .with("sentence_distilbert_config.json", json!({"max_seq_length": 6}))?;
+    assert_eq!(embedder(&early)?.max_length(), 6);
     Ok(())
 }
 

@@ -21,8 +21,47 @@ fn the_settings_add_tokens_make_them_special_and_put_a_space_first() -> Result<(
         load(file, json!({"added_tokens_decoder": added, "eos_token": {"content": "<|e|>"}, "pad_token": "<none>"}))?;
     assert_eq!(own.encode("a<tool> <end><|e|>")?, [97, 258, 259, 257]);
     assert_eq!(own.decode(&[97, 258, 259, 257])?, "a<tool>");
-    assert_eq!(load(byte_tokenizer(), json!({"add_prefix_space": true}))?.encode("a b")?, bytes(" a b"));
+    for (class, text) in [("GPT2Tokenizer", " a b"), ("PreTrainedTokenizerFast", "a b")] {
+        let settings = json!({"add_prefix_space": true, "tokenizer_class": class});
+        assert_eq!(load(byte_tokenizer(), settings)?.encode("a b")?, bytes(text));
+    }
+    assert_eq!(load(byte_tokenizer(), json!({"split_special_tokens": true}))?.encode("<|e|>")?, bytes("<|e|>"));
     Ok(())
+}
+
+#[test]
+fn a_special_token_is_found_wherever_transformers_keeps_it() -> Result<()> {
+    let mut file = byte_tokenizer();
+    (file["model"]["vocab"]["<x>"], file["added_tokens"]) = (256.into(), json!([]));
+    let cases = [
+        (json!({"extra_special_tokens": {"image_token": "<x>"}}), json!({}), &[97, 32, 256][..]),
+        (json!({}), json!({"additional_special_tokens": ["<x>"]}), &[97, 32, 256]),
+        (json!({"pad_token": "a"}), json!({"pad_token": "<x>"}), &[97, 32, 256]),
+        (json!({"pad_token": {"content": "<x>", "lstrip": true}}), json!({}), &[97, 256]),
+    ];
+    for (settings, map, ids) in cases {
+        let folder = Folder::new(&llama(json!({})))?.with("tokenizer.json", &file)?;
+        let folder = folder.with("tokenizer_config.json", settings)?.with("special_tokens_map.json", map)?;
+        let own = Tokenizer::load(folder.0.path())?;
+        assert_eq!((&own.encode("a <x>")?[..], own.decode(&[97, 256])?), (ids, "a".into()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_tokenizer_is_an_error() {
+    let unknown = json!([{"SpecialToken": {"id": "<x>", "type_id": 0}}]);
+    for changes in [
+        json!({"normalizer": {"type": "Precompiled", "precompiled_charsmap": null}}),
+        json!({"post_processor": {"type": "TemplateProcessing", "single": [], "pair": unknown, "special_tokens": {}}}),
+        json!({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": [["a", "a"]]}}),
+    ] {
+        assert_refused(load(changed(byte_tokenizer(), changes), json!({})), "tokenizer.json: the tokenizer failed");
+    }
+    assert_refused(
+        load(byte_tokenizer(), json!({"fast_tokenizer_files": ["tokenizer.4.0.json"]})),
+        "fast_tokenizer_files",
+    );
 }
 
 #[test]
@@ -32,10 +71,16 @@ fn llama_without_legacy_puts_no_space_after_a_special_token() -> Result<()> {
     for (settings, ids) in [
         (json!({"legacy": true}), &[0, 1, 2, 0, 1][..]),
         (json!({"legacy": false}), &[0, 1, 2, 1]),
+        (json!({}), &[0, 1, 2, 1]),
         (json!({"add_prefix_space": false}), &[1, 2, 1]),
     ] {
         let settings = changed(settings, json!({"tokenizer_class": "LlamaTokenizerFast"}));
-        assert_eq!(load(file.clone(), settings)?.encode("a<s>a")?, ids);
+        let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false});
+        for file in [file.clone(), changed(file.clone(), json!({"normalizer": null, "pre_tokenizer": spaces}))] {
+            let own = load(file, settings.clone())?;
+            assert_eq!((&own.encode("a<s>a")?[..], own.encode(" a")?), (ids, vec![0, 1]));
+            assert_eq!(own.decode(&[0, 1])?, if settings["add_prefix_space"] == false { " a" } else { "a" });
+        }
     }
     Ok(())
 }
@@ -48,6 +93,9 @@ fn t5_drops_spare_spaces_and_cleans_up_its_text() -> Result<()> {
     let file = json!({"version": "1.0", "pre_tokenizer": spaces, "decoder": spaces, "model": model});
     let own = load(file.clone(), json!({"tokenizer_class": "T5Tokenizer", "clean_up_tokenization_spaces": true}))?;
     assert_eq!(own.encode("it  it \n")?, [2, 2]);
+    assert_eq!(load(file.clone(), json!({"tokenizer_class": "CamembertTokenizer"}))?.encode("it  it ")?, [2, 2]);
+    let without_space = json!({"tokenizer_class": "XLMRobertaTokenizer", "add_prefix_space": false});
+    assert_eq!(load(file.clone(), without_space)?.encode("s")?, [5]);
     let ids = [2, 3, 2, 4, 5, 2, 6, 7, 8, 4, 2, 1, 9, 6];
     assert_eq!(own.decode(&ids)?, "it, it's itn't'it. n");
     assert_eq!(load(file, json!({}))?.decode(&ids)?, "it , it 's it n't ' it . n");
@@ -65,8 +113,9 @@ fn berts_case_follows_the_settings() -> Result<()> {
 
 #[test]
 fn a_vocabulary_and_its_merges_make_a_byte_level_tokenizer() -> Result<()> {
-    let load = |family: &str| {
+    let load_with = |family: &str, settings: Value| {
         let folder = Folder(tempfile::tempdir()?)
+            .with("tokenizer_config.json", settings)?
             .with("config.json", json!({"model_type": family}))?
             .with("vocab.json", json!({"<s>": 0, "</s>": 1, "a": 2, "Ġ": 3, "Ġa": 4}))?
             .with("merges.txt", "#version: 0.2\nĠ a\n")?
@@ -74,6 +123,9 @@ fn a_vocabulary_and_its_merges_make_a_byte_level_tokenizer() -> Result<()> {
             .with("special_tokens_map.json", json!({"additional_special_tokens": ["<y>"]}))?;
         Tokenizer::load(folder.0.path())
     };
+    let load = |family| load_with(family, json!({}));
+    let around = json!({"add_bos_token": true, "bos_token": "<s>", "add_eos_token": true, "eos_token": "</s>"});
+    assert_eq!(load_with("gpt2", around)?.encode("a")?, [0, 2, 1]);
     assert_eq!(load("gpt2")?.encode("a a<z><y>")?, [2, 4, 5, 6]);
     assert_eq!(load("roberta")?.encode("a a")?, [0, 2, 4, 1]);
     assert_eq!(load("roberta")?.decode(&[0, 2, 4, 5, 6, 1])?, "a a<z>");

@@ -66,6 +66,10 @@ impl Tokenizer {
         }
         let (read_back, found) = Tokenizer::from_gguf(&metadata, &settings(&metadata, "the GGUF file"))?;
         ensure!(read_back.encode(PROBE)? == whole, Unsupported, "in GGUF this model's tokenizer would give other ids");
+        // Without one, llama.cpp ends a byte-level text at token 11, whatever that is.
+        if let (true, Some(&end)) = (special.ends.is_empty(), found.ends.first()) {
+            metadata.insert(format!("{PREFIX}.{}", END_KEYS[0]), end.into());
+        }
         let has_ends = special.ends.iter().all(|end| found.ends.contains(end));
         ensure!(has_ends, Unsupported, "GGUF can name {} end tokens, not {}", END_KEYS.len(), special.ends.len());
         Ok(metadata)
@@ -76,7 +80,7 @@ impl Tokenizer {
         let (added, count) = (self.inner.get_added_tokens_decoder(), self.inner.get_vocab_size(true));
         ensure!(count <= size, Unsupported, "the tokenizer has {count} tokens, but the network only {size}");
         let entry = |id: u32| match (self.inner.id_to_token(id), added.get(&id)) {
-            (None, _) => (format!("[PAD{id}]"), UNUSED),
+            (None, _) => (format!("{SPARE}{id}]"), UNUSED),
             (Some(token), _) if model.byte_fallback && model.unk_token.as_ref() == Some(&token) => (token, UNKNOWN),
             // Gemma's runs of spaces are merged like text, since spaces are replaced only after added tokens are found.
             (Some(token), _) if model.byte_fallback && token.trim_start_matches(SPACE).is_empty() => (token, NORMAL),

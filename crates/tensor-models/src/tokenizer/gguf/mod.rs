@@ -3,6 +3,8 @@
 mod export;
 mod splits;
 
+use std::collections::HashSet;
+
 use serde_json::json;
 use tensor_core::Result;
 use tensor_io::{GgufArray, GgufValue};
@@ -11,7 +13,7 @@ use tokenizers::models::bpe::{BPE, BpeBuilder, Vocab};
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper};
 
 use self::splits::SPLITTERS;
-use super::{Tokenizer, tokenizer_error};
+use super::{Tokenizer, tokenizer_error, tokens_around};
 use crate::checkpoint::{Config, Metadata};
 use crate::error::brief;
 
@@ -29,19 +31,15 @@ const BYTE: i32 = 6;
 
 /// The keys of the tokens that end a text, a turn and a message.
 const END_KEYS: [&str; 3] = ["eos_token_id", "eot_token_id", "eom_token_id"];
+/// Those of the tokens that end the code for a gap: padding, and the start of another repository or file.
+const GAP_END_KEYS: [&str; 3] = ["fim_pad_token_id", "fim_rep_token_id", "fim_sep_token_id"];
 /// Many files name only one end token, so llama.cpp also stops at these.
-const END_TOKENS: [&str; 10] = [
-    "</s>",
-    "<EOT>",
-    "<end_of_turn>",
-    "<eos>",
-    "<|end_of_text|>",
-    "<|endoftext|>",
-    "<|end|>",
-    "<|eom_id|>",
-    "<|eot_id|>",
-    "<|im_end|>",
-];
+const END_TOKENS: &str = "</s> <EOT> _<EOT> [EOT] [EOS] <eos> <end_of_turn> <end_of_utterance> <turn|> <|end|> \
+    <|end_of_text|> <|endoftext|> <｜end▁of▁sentence｜> <|eom_id|> <|eot_id|> <|im_end|> <|return|> <|call|> <|calls|> \
+    <|flush|> <|tool_response> <|fim_pad|> <fim-pad> <fim_pad> <PAD> [PAD] <|fim_repo|> <|repo_name|> <fim-repo> <REPO> \
+    <reponame> <|file_sep|>";
+/// How the names start that converters give to a network's spare rows.
+const SPARE: &str = "[PAD";
 /// All of Phi-3's other special tokens swallow the spaces after them. A file says so only by the model's name.
 const PHI3_KEEPS_SPACES: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
 
@@ -58,8 +56,7 @@ struct Vocabulary<'a> {
     metadata: &'a Metadata,
     config: Config,
     tokens: &'a [String],
-    /// Empty if the file has none.
-    types: &'a [i32],
+    types: Vec<i32>,
 }
 
 /// The array under this key, which has the type of this variant. It is empty if it is missing.
@@ -81,8 +78,12 @@ impl Tokenizer {
         config.expect("remove_extra_whitespaces", false)?;
         let (tokens, types) = (array!(metadata, config, "tokens", String), array!(metadata, config, "token_type", I32));
         config.bounded("the number of tokens", tokens.len())?;
-        let vocabulary = Vocabulary { metadata, config, tokens, types };
+        let vocabulary = Vocabulary { metadata, config, tokens, types: mended_types(tokens, types) };
         vocabulary.check_length("token_type", types.len())?;
+        let mut seen = HashSet::with_capacity(tokens.len());
+        if let Some(token) = tokens.iter().find(|&token| !token.is_empty() && !seen.insert(token)) {
+            return Err(vocabulary.config.invalid(format_args!("two tokens are {:?}", brief(token))));
+        }
         let (mut inner, adds_start) =
             if is_byte_level { vocabulary.byte_level()? } else { vocabulary.sentence_piece()? };
 
@@ -100,6 +101,20 @@ impl Tokenizer {
     }
 }
 
+fn is_end(token: &str) -> bool {
+    token.ends_with(['>', ']']) && END_TOKENS.split(' ').any(|end| end == token)
+}
+
+/// A type for each token. Some converters call an end token normal, and llama.cpp mends that. Only those that cannot be
+/// ordinary text are mended here: Qwen has `</s>` as a tag of HTML.
+fn mended_types(tokens: &[String], types: &[i32]) -> Vec<i32> {
+    let mended = |(id, token): (usize, &String)| match types.get(id).copied().unwrap_or(NORMAL) {
+        NORMAL if (token.starts_with("<|") || token.starts_with("<end_of_")) && is_end(token) => CONTROL,
+        kind => kind,
+    };
+    tokens.iter().enumerate().map(mended).collect()
+}
+
 impl Vocabulary<'_> {
     fn check_length(&self, key: &str, length: usize) -> Result<()> {
         match length == 0 || length == self.tokens.len() {
@@ -111,12 +126,16 @@ impl Vocabulary<'_> {
     }
 
     fn of_types(&self, wanted: &'static [i32]) -> impl Iterator<Item = (u32, &str, i32)> {
-        let all = (0..).zip(self.tokens).zip(self.types).map(|((id, token), &kind)| (id, token.as_str(), kind));
+        let all = (0..).zip(self.tokens).zip(&self.types).map(|((id, token), &kind)| (id, token.as_str(), kind));
         all.filter(|(.., kind)| wanted.contains(kind))
     }
 
     fn model(&self, merges: Vec<(String, String)>) -> BpeBuilder {
-        BPE::builder().vocab_and_merges(self.tokens.iter().cloned().zip(0..).collect::<Vocab>(), merges)
+        let mut ids: Vocab = self.tokens.iter().cloned().zip(0..).collect();
+        for (_, spare, _) in self.of_types(&[UNUSED]).filter(|(_, token, _)| token.starts_with(SPARE)) {
+            ids.remove(spare);
+        }
+        BPE::builder().vocab_and_merges(ids, merges)
     }
 
     /// The tokenizer without special tokens, and whether a text has a start token unless the file says otherwise.
@@ -175,10 +194,10 @@ impl Vocabulary<'_> {
     fn special_tokens(&self, is_byte_level: bool) -> Result<SpecialTokens> {
         let default = |id| (!is_byte_level).then_some(id);
         let mut ends = Vec::new();
-        for (key, default) in END_KEYS.into_iter().zip([default(2), None, None]) {
-            ends.extend(self.id(key, default)?);
+        for key in END_KEYS.into_iter().chain(GAP_END_KEYS) {
+            ends.extend(self.id(key, default(2).filter(|_| key == END_KEYS[0]))?);
         }
-        let known = self.of_types(&[CONTROL, USER_DEFINED]).filter(|(_, token, _)| END_TOKENS.contains(token));
+        let known = self.of_types(&[CONTROL, USER_DEFINED]).filter(|(_, token, _)| is_end(token));
         ends.extend(known.map(|(id, ..)| id));
         Ok(SpecialTokens { start: self.id("bos_token_id", default(1))?, ends })
     }
@@ -188,16 +207,9 @@ impl Vocabulary<'_> {
             (true, None) => Err(self.config.invalid(format_args!("{key} holds, but the file names no such token"))),
             (is_added, id) => Ok(id.filter(|_| is_added)),
         };
+        let with_text = |id: u32| (self.tokens[id as usize].as_str(), id);
         let start = around("add_bos_token", adds_start, special.start)?;
         let end = around("add_eos_token", false, special.ends.first().copied())?;
-        let token = |id: u32| json!({"SpecialToken": {"id": id.to_string(), "type_id": 0}});
-        let text = |name| [json!({"Sequence": {"id": name, "type_id": 0}})];
-        let single: Vec<_> = start.map(token).into_iter().chain(text("A")).chain(end.map(token)).collect();
-        let entry = |id: u32| {
-            (id.to_string(), json!({"id": id.to_string(), "ids": [id], "tokens": [self.tokens[id as usize]]}))
-        };
-        let tokens: serde_json::Map<_, _> = start.into_iter().chain(end).map(entry).collect();
-        let pair = [&single[..], &text("B")].concat();
-        self.part(json!({"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": tokens}))
+        self.part(tokens_around(start.map(with_text), end.map(with_text)))
     }
 }
