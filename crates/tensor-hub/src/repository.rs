@@ -150,6 +150,9 @@ impl Shared {
         let mut contact = lock(&self.contact);
         let settled = self.commit.get();
         let last_commit = settled.cloned().or_else(|| self.cache.read_ref(&self.revision));
+        if let Some(commit) = last_commit.as_ref().filter(|_| self.offline) {
+            self.commit.get_or_init(|| commit.clone());
+        }
         let entry = last_commit.as_ref().and_then(|commit| self.cache.entry(commit, name));
         let may_presume_absent = need == Need::Optional
             && *contact != Contact::Answered

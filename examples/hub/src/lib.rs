@@ -19,7 +19,7 @@ pub fn file(model: &str, name: &str) -> Result<PathBuf> {
     let hub = Hub::from_env().map_err(Error::other)?;
     // Once a file is cached, the others come from its commit, though the model may have been updated since.
     let cached = hub.clone().with_offline(true).model(model).map_err(Error::other)?;
-    if let Ok(Some(path)) = cached.optional_file(name) {
+    if let Ok(path) = cached.file(name) {
         return Ok(path);
     }
     let repository = hub.model_at(model, cached.commit().unwrap_or("main"));

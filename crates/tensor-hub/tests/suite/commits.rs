@@ -75,7 +75,9 @@ fn offline_makes_no_request() {
     mock.requests();
     assert_eq!(read(&offline(), "config"), b"old config");
     assert_eq!(offline().optional_file("w").unwrap(), None);
-    assert!(offline().file("w").unwrap_err().to_string().starts_with("w of owner/name is not in the cache at "));
+    let repository = offline();
+    assert!(repository.file("w").unwrap_err().to_string().starts_with("w of owner/name is not in the cache at "));
+    assert_eq!(repository.commit(), Some(OLD));
     assert!(mock.requests().is_empty());
 }
 
