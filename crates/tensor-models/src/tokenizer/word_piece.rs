@@ -25,7 +25,7 @@ const CLASSES: [(&str, bool); 3] = [("BertTokenizer", false), ("DistilBertTokeni
 pub(super) fn tokenizer_json(vocabulary: &str, settings: &TokenizerSettings) -> Result<String> {
     let config = &settings.config;
     let is_mpnet = config.look_up("tokenizer_class", &settings.class, &CLASSES)?;
-    let ids: BTreeMap<&str, usize> = vocabulary.lines().zip(0..).collect();
+    let ids: BTreeMap<&str, usize> = vocabulary.lines().map(str::trim_end).zip(0..).collect();
     let mut specials = Vec::new();
     for (key, defaults) in SPECIAL_TOKENS {
         let token = settings.token(key).unwrap_or(defaults[usize::from(is_mpnet)]);

@@ -108,6 +108,8 @@ fn berts_case_follows_the_settings() -> Result<()> {
     assert_eq!(Tokenizer::load(folder.0.path())?.encode_bare("The cat")?, [5, 6]);
     let folder = folder.with("tokenizer_config.json", json!({"do_lower_case": false}))?;
     assert_eq!(Tokenizer::load(folder.0.path())?.encode_bare("The cat")?, [1, 6]);
+    let spaced = folder.with("vocab.txt", "[UNK] \r\n[CLS]\t\n[SEP]\ncat \n")?;
+    assert_eq!(Tokenizer::load(spaced.0.path())?.encode("The cat")?, [1, 0, 3, 2]);
     Ok(())
 }
 
