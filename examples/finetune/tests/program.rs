@@ -140,6 +140,23 @@ fn a_run_that_is_taken_up_again_ends_with_the_same_bytes() -> Result<()> {
     Ok(())
 }
 
+/// The file stays as it is for good.
+#[test]
+fn a_kept_checkpoint_goes_on_as_an_unbroken_run() -> Result<()> {
+    let (workspace, flags) =
+        (Workspace::new(TEMPLATE, lessons())?, "--lr 0.01 --rank 1 --targets v_proj --batch-size 1");
+    fs::create_dir(workspace.path().join("kept"))?;
+    fs::write(workspace.path().join("kept/checkpoint.safetensors"), include_bytes!("data/v1-checkpoint.safetensors"))?;
+    let [resumed, whole] =
+        ["kept", "whole"].map(|folder| workspace.losses(&format!("{flags} --steps 5 --output {folder}")));
+    assert_eq!(resumed.len(), 3);
+    assert!(
+        resumed.iter().zip(&whole[2..]).all(|(resumed, whole)| (resumed - whole).abs() < 1e-3),
+        "{resumed:?}, {whole:?}"
+    );
+    Ok(())
+}
+
 #[test]
 fn line_ends_blank_lines_and_a_byte_order_mark_change_nothing() -> Result<()> {
     let from_windows = format!("\u{feff}{}\r\n \r\n", lessons().replace('\n', "\r\n\r\n"));

@@ -13,6 +13,7 @@ mod gradients;
 mod growth;
 mod heap;
 mod incremental;
+mod kept_states;
 mod layers;
 mod lbfgs;
 mod losses;
