@@ -109,11 +109,11 @@ impl Adapter {
         }
     }
 
-    /// Whether tensors of this dtype can compute on it. Only `f64` depends on the adapter.
+    /// Whether tensors of this dtype can compute on it. Only `f64` and `c128` depend on the adapter.
     pub fn supports(&self, dtype: DType) -> bool {
         // Panels of `f64` in the matrix product need more workgroup memory than the 16 KiB that every adapter has.
         let has_doubles = self.features.contains(DOUBLES) && self.limits.max_compute_workgroup_storage_size >= 32 << 10;
-        dtype != DType::F64 || has_doubles
+        dtype.real() != DType::F64 || has_doubles
     }
 
     /// Whether sums and maxima use subgroup operations.

@@ -56,6 +56,7 @@ pub async fn device_async() -> Result<Device> {
 /// for adapter in tensor_wgpu::adapters() {
 ///     let device = tensor_wgpu::Builder::new().with_adapter(&adapter).with_baseline(true).build()?;
 ///     assert!(!device.supports(tensor_core::DType::F64));
+///     assert!(!tensor_wgpu::Wgpu::of(&device)?.adapter().supports(tensor_core::DType::C128));
 /// }
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
@@ -73,8 +74,7 @@ impl Builder {
     }
 
     /// The adapter to run on. By default it is the first of [`adapters`](crate::adapters), or the one that
-    /// `TENSOR_WGPU_ADAPTER` names
-    /// by its position there or by a part of its description, such as `intel`.
+    /// `TENSOR_WGPU_ADAPTER` names by its position there or by a part of its description, such as `intel`.
     pub fn with_adapter(self, adapter: &Adapter) -> Builder {
         Builder { adapter: Some(adapter.clone()), ..self }
     }

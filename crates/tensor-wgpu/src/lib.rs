@@ -1,7 +1,7 @@
 //! The backend of [`tensor_core`] for any GPU with a Vulkan, Metal or DirectX 12 driver. It trains as well as it
 //! infers, and needs no toolkit: kernels are written in WGSL, and the driver compiles each when it is first used.
 //!
-//! **This backend has run only on a software Vulkan driver, never on a GPU.**
+//! **This backend has run only on software drivers, never on a GPU.**
 //!
 //! ```no_run
 //! use tensor_core::{DType, Tensor};
