@@ -6,18 +6,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tensor_core::{Device, Result};
-use tensor_nn::{Init, Module, RandomStream, Visitor};
+use tensor_nn::{Module, Visitor};
 
 use crate::error::{bail, brief, ensure, listed};
 use crate::file::{ModelProto, Source};
-use crate::graph::{self, Weight};
-use crate::run::{Item, Profile, Program, Run};
+use crate::graph::{self, Lowered, Weight};
+use crate::run::{Item, Profile, Program, Run, Streams};
 use crate::{LoadOptions, OperatorTime, Outputs, Value, ValueInfo, optimize};
 
 /// An ONNX model on a device. Any number of threads may run it at once.
 ///
 /// It is a [`Module`] whose parameters are the file's float weights, under the file's names. They start frozen, so that
-/// a run keeps no history; [`unfreeze`](Module::unfreeze) them to fine-tune.
+/// a run keeps no history; [`unfreeze`](Module::unfreeze) the model to fine-tune all, or what
+/// [`get_parameter`](Module::get_parameter) gives to fine-tune some. [`Overview`](crate::Overview) shows which node reads
+/// which, and [`LoadOptions::with_outputs`] takes off a head that is to be replaced.
 #[doc = example!(
     "use tensor_nn::Module;",
     "use tensor_nn::optim::{Optimizer, Sgd};",
@@ -32,7 +34,7 @@ use crate::{LoadOptions, OperatorTime, Outputs, Value, ValueInfo, optimize};
 pub struct Model {
     program: Program,
     weights: Vec<Weight>,
-    random: RandomStream,
+    streams: Streams,
     inputs: Vec<ValueInfo>,
     input_positions: HashMap<String, usize>,
     outputs: Arc<[ValueInfo]>,
@@ -56,8 +58,14 @@ impl Model {
         LoadOptions::new().load_bytes(bytes, device)
     }
 
-    pub(crate) fn new(model: &ModelProto, mut source: Source, options: &LoadOptions, device: &Device) -> Result<Model> {
-        let (mut graph, mut weights) = graph::lower(model, &mut source)?;
+    pub(crate) fn new(
+        mut model: ModelProto,
+        mut source: Source,
+        options: &LoadOptions,
+        device: &Device,
+    ) -> Result<Model> {
+        options.outputs.iter().try_for_each(|names| model.graph.extract(names))?;
+        let Lowered { mut graph, mut weights, seeds } = graph::lower(&model, &mut source)?;
         if options.optimizes {
             optimize::optimize(&mut graph, &mut weights);
         }
@@ -65,7 +73,7 @@ impl Model {
         Ok(Model {
             program: Program::new(graph, options.optimizes),
             weights: weights.iter().map(|weight| weight.load(&mut source, device)).collect::<Result<_>>()?,
-            random: Init::random(options.seed, device).stream(),
+            streams: Streams::new(options.seed, &seeds, device),
             input_positions: inputs.iter().map(|input| input.name().to_owned()).zip(0..).collect(),
             inputs,
             outputs: model.graph.outputs.iter().map(ValueInfo::new).collect(),
@@ -109,7 +117,7 @@ impl Model {
     #[doc = example!(
         "let (_, times) = model.profile([(\"x\", x)])?;",
         "for time in times {",
-        "    println!(\"{} x {}: {:?}\", time.calls, time.operator, time.time);",
+        "    println!(\"{} x {}: {:?}\", time.calls(), time.operator(), time.time());",
         "}",
     )]
     pub fn profile(
@@ -138,7 +146,7 @@ impl Model {
     fn run_in_order(&self, inputs: Vec<Value>, profile: Option<&Profile>) -> Result<Outputs> {
         let device = self.weights.first().map_or_else(|| self.device.clone(), Weight::device);
         self.inputs.iter().zip(&inputs).try_for_each(|(info, value)| info.check(value, &device))?;
-        let run = Run::new(&device, &self.weights, &self.random, self.loop_limit, profile);
+        let run = Run::new(&device, &self.weights, &self.streams, self.loop_limit, profile);
         // A run that fails draws no random numbers.
         let values = tensor_nn::transaction(|| {
             let items = self.program.run(inputs.into_iter().map(Item::from), &run)?;
@@ -151,7 +159,7 @@ impl Model {
 impl Module for Model {
     fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
         self.weights.iter().for_each(|weight| weight.visit(visitor));
-        visitor.child("random", &self.random);
+        visitor.child("random", &self.streams);
     }
 }
 

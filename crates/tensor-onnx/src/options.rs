@@ -16,6 +16,7 @@ pub struct LoadOptions {
     pub(crate) optimizes: bool,
     pub(crate) loop_limit: u64,
     pub(crate) seed: u64,
+    pub(crate) outputs: Option<Vec<String>>,
 }
 
 impl Default for LoadOptions {
@@ -25,9 +26,20 @@ impl Default for LoadOptions {
 }
 
 impl LoadOptions {
-    /// Optimised, without a limit on loops, and with the seed 0.
+    /// With the file's outputs, optimised, without a limit on loops, and with the seed 0.
     pub fn new() -> LoadOptions {
-        LoadOptions { optimizes: true, loop_limit: u64::MAX, seed: 0 }
+        LoadOptions { optimizes: true, loop_limit: u64::MAX, seed: 0, outputs: None }
+    }
+
+    /// Makes these values of the graph the outputs, such as the features before a head. The nodes, weights and inputs
+    /// that they do not depend on are left out, and may be unsupported. [`Overview`](crate::Overview) has the names.
+    #[doc = example!(
+        "let body = LoadOptions::new().with_outputs([\"product\"]).load(path, &cpu)?;",
+        "assert_eq!(body.run([(\"x\", x)])?.tensor(\"product\")?.dims(), [1, 2]);",
+    )]
+    #[must_use]
+    pub fn with_outputs(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> LoadOptions {
+        LoadOptions { outputs: Some(names.into_iter().map(|name| name.as_ref().to_owned()).collect()), ..self }
     }
 
     /// Without optimisation each node runs as it is written, at each run. The answers differ by rounding, and where
@@ -52,13 +64,13 @@ impl LoadOptions {
     /// [`Model::load`] with these options.
     pub fn load(&self, path: impl AsRef<Path>, device: &Device) -> Result<Model> {
         let path = path.as_ref();
-        let model = file::open(path).and_then(|(model, source)| Model::new(&model, source, self, device));
+        let model = file::open(path).and_then(|(model, source)| Model::new(model, source, self, device));
         model.map_err(|error| error.context(path.display()))
     }
 
     /// [`Model::from_bytes`] with these options.
     pub fn load_bytes(&self, bytes: &[u8], device: &Device) -> Result<Model> {
         let (model, source) = file::from_bytes(bytes)?;
-        Model::new(&model, source, self, device)
+        Model::new(model, source, self, device)
     }
 }

@@ -13,7 +13,7 @@ use tensor_io::{Format, Reader};
 enum Command {
     /// Lists the names, dtypes, shapes and metadata; of an .onnx file, its inputs, outputs and operators
     List { file: PathBuf },
-    /// Prints one tensor; a lone array needs no name
+    /// Prints one tensor; a lone array needs no name. Of an .onnx file, prints the nodes
     Print { file: PathBuf, name: Option<String> },
     /// Saves a file in the format that the output's extension names
     Convert {
@@ -41,8 +41,12 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+fn is_onnx(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
 fn list(file: &Path) -> Result<()> {
-    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
+    if is_onnx(file) {
         return Ok(writeln!(io::stdout(), "{}", tensor_onnx::Overview::read(file)?)?);
     }
     let (reader, mut out) = (Reader::open(file)?, io::stdout().lock());
@@ -88,6 +92,9 @@ fn warn_of_empty_rows(name: &str, tensor: &Tensor) -> Result<()> {
 }
 
 fn print(file: &Path, name: Option<&str>) -> Result<()> {
+    if is_onnx(file) && name.is_none() {
+        return Ok(writeln!(io::stdout(), "{:#}", tensor_onnx::Overview::read(file)?)?);
+    }
     let cpu = tensor_cpu::device();
     let tensor = match name {
         Some(name) => Reader::open(file)?.read(name, &cpu)?,

@@ -87,13 +87,19 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     for _ in 0..arguments.runs {
         fastest = fastest.min(timed_run()?.1);
         let (_, times) = model.profile(inputs.clone())?;
-        profiles.push((times.iter().map(|entry| entry.time).sum::<Duration>(), times));
+        profiles.push((times.iter().map(|entry| entry.time()).sum::<Duration>(), times));
     }
     let (total, times) = profiles.into_iter().min_by_key(|&(total, _)| total).unwrap_or_default();
     writeln!(stdout, "\n{:<40} {:>7} {:>10} {:>6}", "operator", "calls", "ms", "share")?;
     for entry in times {
-        let share = 100.0 * entry.time.div_duration_f64(total);
-        writeln!(stdout, "{:<40} {:>7} {:>10.3} {share:>5.1}%", entry.operator, entry.calls, milliseconds(entry.time))?;
+        let share = 100.0 * entry.time().div_duration_f64(total);
+        writeln!(
+            stdout,
+            "{:<40} {:>7} {:>10.3} {share:>5.1}%",
+            entry.operator(),
+            entry.calls(),
+            milliseconds(entry.time())
+        )?;
     }
     let (first, fastest) = (milliseconds(first), milliseconds(fastest));
     Ok(writeln!(stdout, "\nloading {loading:.1} ms, first run {first:.3} ms, later run {fastest:.3} ms")?)

@@ -95,8 +95,13 @@ impl<'a> Source<'a> {
 
     /// None if it is too large to be kept on the host.
     pub fn host(&mut self, stored: &TensorProto) -> Result<Option<Host>> {
+        if Host::can_hold(&stored.shape()?, stored.dtype()?) { self.small(stored) } else { Ok(None) }
+    }
+
+    /// The same for an attribute, which is never computed with, and so may be of `u64`.
+    pub fn small(&mut self, stored: &TensorProto) -> Result<Option<Host>> {
         let (dims, dtype) = (stored.shape()?, stored.dtype()?);
-        if !Host::can_hold(&dims, dtype) {
+        if !Host::can_hold(&dims, DType::I64) {
             return Ok(None);
         }
         Ok(Host::from_bytes(&self.bytes(stored)?, &dims, dtype))

@@ -83,7 +83,7 @@ pub struct TensorProto {
     pub external: BTreeMap<String, String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ValueInfoProto {
     pub name: String,
     /// 0 if it is not declared.
@@ -217,6 +217,7 @@ impl ValueInfoProto {
                     });
                 }
                 5 => self.unsupported = Some("maps"),
+                7 => self.unsupported = Some("opaque types"),
                 8 => self.unsupported = Some("sparse tensors"),
                 _ => {}
             }
@@ -264,7 +265,8 @@ fn read_opset(wire: &mut Wire<'_>, field: Field, opsets: &mut Opsets) -> Result<
         2 => field.int().map(|value| version = value),
         _ => Ok(()),
     })?;
-    opsets.insert(domain, version);
+    // Nodes bind to the highest version that is imported.
+    opsets.entry(domain).and_modify(|known| *known = version.max(*known)).or_insert(version);
     Ok(())
 }
 

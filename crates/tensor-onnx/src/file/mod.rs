@@ -1,6 +1,7 @@
 //! Decodes a file into its messages. The weights stay where they are until they are asked for.
 
 mod data;
+mod extract;
 mod messages;
 mod wire;
 

@@ -42,6 +42,8 @@ pub struct Spec {
     pub outputs: Vec<bool>,
     /// Whether the first input is a tensor of 4-bit integers, which is read as one of 8.
     pub has_widened_input: bool,
+    /// Which of the model's seeded random streams is this node's, if it has a seed.
+    pub own_stream: Option<usize>,
     /// Each with whether it has been read.
     attributes: BTreeMap<String, (Attribute, Cell<bool>)>,
 }

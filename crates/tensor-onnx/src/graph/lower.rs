@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tensor_core::{DType, Error, ErrorKind, Result};
 
-use super::weights::Uses;
-use super::{Attribute, Body, BodySignature, Graph, Node, Origin, Slot, Spec, StoredWeight, order};
+use super::weights::may_be_parameter;
+use super::{Attribute, Body, BodySignature, Graph, Node, Origin, Slot, Spec, StoredWeight, order, settings};
 use crate::error::{bail, brief, ensure, error, listed};
 use crate::file::{
     AttributeValue, FunctionProto, GraphProto, ModelProto, NodeProto, Source, TensorProto, ValueInfoProto, dtype_of,
@@ -13,23 +13,31 @@ use crate::file::{
 use crate::run::{Host, Number};
 use crate::{Dim, limits, ops};
 
-/// The model's graph, and the weights that it refers to, none of which has been read.
-pub fn lower<'m>(model: &'m ModelProto, source: &mut Source<'_>) -> Result<(Graph, Vec<StoredWeight<'m>>)> {
+pub struct Lowered<'m> {
+    pub graph: Graph,
+    /// None of them has been read.
+    pub weights: Vec<StoredWeight<'m>>,
+    /// Of the nodes that have a random stream of their own.
+    pub seeds: Vec<u64>,
+}
+
+pub fn lower<'m>(model: &'m ModelProto, source: &mut Source<'_>) -> Result<Lowered<'m>> {
     /// More operators than any real model lacks.
     const SHOWN: usize = 64;
     let mut lowering = Lowering {
         source,
         functions: model.functions.iter().map(|f| ([&*f.domain, &f.name, &f.overload], f)).collect(),
-        uses: Uses::of(model),
+        undecoded: undecoded_names(model),
         scopes: Vec::new(),
         weights: Vec::new(),
         weight_names: HashSet::new(),
         placed: HashMap::new(),
         widened: HashSet::new(),
+        seeds: Vec::new(),
         unsupported: BTreeSet::new(),
         size: 0,
     };
-    let (graph, _) = lowering.graph(&model.graph, &Context { opsets: &model.opsets, arguments: None, depth: 0 })?;
+    let (mut graph, _) = lowering.graph(&model.graph, &Context { opsets: &model.opsets, arguments: None, depth: 0 })?;
     let unsupported = &lowering.unsupported;
     ensure!(
         unsupported.is_empty(),
@@ -37,7 +45,16 @@ pub fn lower<'m>(model: &'m ModelProto, source: &mut Source<'_>) -> Result<(Grap
         "the model needs what is not supported: {}",
         listed(unsupported, SHOWN)
     );
-    Ok((graph, lowering.weights))
+    let weights = settings::separate(&mut graph, lowering.weights, lowering.source)?;
+    Ok(Lowered { graph, weights, seeds: lowering.seeds })
+}
+
+/// The names that are read by anything but an operator that dequantizes them.
+fn undecoded_names(model: &ModelProto) -> HashSet<&str> {
+    let readers =
+        model.all_nodes().filter(|node| !matches!(&*node.operator, "DequantizeLinear" | "GatherBlockQuantized"));
+    let outputs = model.all_nodes().flat_map(NodeProto::graphs).chain([&model.graph]).flat_map(|graph| &graph.outputs);
+    readers.flat_map(|node| &node.inputs).chain(outputs.map(|output| &output.name)).map(|name| &**name).collect()
 }
 
 /// A name is looked up again at each call of its function, so a longer one counts as several.
@@ -46,15 +63,16 @@ const NAME_BYTES: usize = 256;
 struct Lowering<'m, 's, 'f> {
     source: &'s mut Source<'f>,
     functions: HashMap<[&'m str; 3], &'m FunctionProto>,
-    uses: Uses<'m>,
+    undecoded: HashSet<&'m str>,
     /// The graph that is being built, after those around it.
     scopes: Vec<Scope<'m>>,
     weights: Vec<StoredWeight<'m>>,
     weight_names: HashSet<String>,
     /// By its address, since a function's tensors are met again at each call.
-    placed: HashMap<*const TensorProto, Origin>,
+    placed: HashMap<*const TensorProto, usize>,
     /// The names of tensors of 4-bit integers.
     widened: HashSet<String>,
+    seeds: Vec<u64>,
     unsupported: BTreeSet<String>,
     size: usize,
 }
@@ -122,7 +140,7 @@ impl<'m> Lowering<'m, '_, '_> {
             }
         }
         for initializer in &stored.initializers {
-            let origin = self.place(initializer, &initializer.name, self.uses.is_parameter(initializer))?;
+            let origin = self.place(initializer, &initializer.name, may_be_parameter(initializer))?;
             self.define(&initializer.name, origin)?;
         }
         for input in stored.inputs.iter().filter(|input| !initializers.contains(&input.name)) {
@@ -190,6 +208,10 @@ impl<'m> Lowering<'m, '_, '_> {
             };
             spec.insert(name, attribute);
         }
+        if let Some(seed) = ops::own_seed(&node.operator, &spec).map_err(|error| in_node(error, node))? {
+            spec.own_stream = Some(self.seeds.len());
+            self.seeds.push(seed);
+        }
         let built = self.supported(ops::build(&node.qualified_name(), &spec)).map_err(|error| in_node(error, node))?;
         if let Some((operator, kernel)) = built {
             let (name, is_pure) = (name_of(node).to_owned(), bodies.is_empty() && ops::is_pure(operator, &spec));
@@ -212,7 +234,7 @@ impl<'m> Lowering<'m, '_, '_> {
                 (Attribute::Texts(texts.clone()), texts.iter().map(|text| size_of_val(text) + text.len()).sum())
             }
             AttributeValue::Tensor(stored) => {
-                let host = dtype_of(stored.data_type).and_then(|_| self.source.host(stored));
+                let host = dtype_of(stored.data_type).and_then(|_| self.source.small(stored));
                 (self.supported(host)?.flatten().map_or(Attribute::Other, Attribute::Tensor), 0)
             }
             _ => (Attribute::Other, 0),
@@ -269,31 +291,24 @@ impl<'m> Lowering<'m, '_, '_> {
         Ok(Origin::Constant(host))
     }
 
-    /// Reads a small constant now, and notes any other tensor as a weight.
+    /// Notes a tensor as a weight. `settings::separate` makes constants of the small ones that are not trained.
     fn place(&mut self, stored: &'m TensorProto, name: &str, is_parameter: bool) -> Result<Origin> {
-        if let Some(origin) = self.placed.get(&std::ptr::from_ref(stored)) {
-            return Ok(origin.clone());
+        if let Some(&index) = self.placed.get(&std::ptr::from_ref(stored)) {
+            return Ok(Origin::Weight(index));
         }
-        let is_widened = stored.has_four_bits() && self.uses.is_only_dequantized(name);
+        let is_widened = stored.has_four_bits() && !self.undecoded.contains(name);
         if is_widened {
             self.widened.insert(name.to_owned());
         } else if self.supported(dtype_of(stored.data_type))?.is_none() {
             return Ok(Origin::Computed);
         }
-        let host = if is_parameter { stored.shape().map(|_| None) } else { self.source.host(stored) };
-        let origin = match host.map_err(|error| error.context(format_args!("the tensor `{}`", brief(name))))? {
-            Some(host) => Origin::Constant(host),
-            None => {
-                let mut name = name.to_owned();
-                while !self.weight_names.insert(name.clone()) {
-                    name = format!("{name}#{}", self.weights.len());
-                }
-                self.weights.push(StoredWeight { name, stored, is_parameter, packing: None });
-                Origin::Weight(self.weights.len() - 1)
-            }
-        };
-        self.placed.insert(stored, origin.clone());
-        Ok(origin)
+        let mut name = name.to_owned();
+        while !self.weight_names.insert(name.clone()) {
+            name = format!("{name}#{}", self.weights.len());
+        }
+        self.placed.insert(stored, self.weights.len());
+        self.weights.push(StoredWeight { name, stored, is_parameter, packing: None });
+        Ok(Origin::Weight(self.weights.len() - 1))
     }
 
     fn define(&mut self, name: &'m str, origin: Origin) -> Result<Slot> {

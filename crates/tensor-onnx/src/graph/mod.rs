@@ -3,10 +3,11 @@
 mod attributes;
 mod lower;
 mod order;
+mod settings;
 mod weights;
 
 pub use attributes::{Attribute, BodySignature, Spec};
-pub use lower::lower;
+pub use lower::{Lowered, lower};
 pub use weights::{StoredWeight, Weight};
 
 use crate::ops::Kernel;

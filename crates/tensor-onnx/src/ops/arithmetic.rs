@@ -193,6 +193,11 @@ pub fn ceil(_: &Spec) -> Result<Kernel> {
     exact_unary(|x| of_float(x, f64::ceil), Tensor::ceil)
 }
 
+/// Unlike PyTorch's, it passes NaN on.
+pub fn sign(x: &Tensor) -> Result<Tensor> {
+    x.isnan()?.where_cond(x, x.sign()?)
+}
+
 pub fn is_nan(_: &Spec) -> Result<Kernel> {
     kernel(|args| args.tensor(0)?.isnan())
 }

@@ -1,6 +1,6 @@
 //! The operators of object detectors, whose boxes steer them from the host.
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{DType, Result, Tensor, autocast};
 
 use super::axes::along;
 use super::{Kernel, kernel, widened};
@@ -33,12 +33,13 @@ pub fn non_max_suppression(spec: &Spec) -> Result<Kernel> {
         let (boxes, scores) =
             (args.floats(0)?.as_chunks().0.iter().map(rectangle).collect::<Vec<_>>(), args.floats(1)?);
         let (most, most_overlap) = (args.int_or(2, 0)?, args.float_or(3, 0.0)? as f32);
-        let least_score = args.float_or(4, f64::NEG_INFINITY)?;
+        let threshold = args.has(4).then(|| args.float_or(4, 0.0)).transpose()?;
         let mut selected = Vec::new();
         for (row, scores) in scores.chunks(count.max(1)).enumerate() {
             let (picture, class) = (row / classes, row % classes);
             let boxes = &boxes[picture * count..];
-            let mut candidates: Vec<_> = (0..count).filter(|&index| scores[index] > least_score).collect();
+            let mut candidates: Vec<_> =
+                (0..count).filter(|&index| threshold.is_none_or(|threshold| scores[index] > threshold)).collect();
             candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
             let mut kept: Vec<usize> = Vec::new();
             for index in candidates {
@@ -68,6 +69,49 @@ fn roi_taps(start: f32, length: f32, bins: usize, samples: usize, size: usize) -
     Ok(taps.unzip())
 }
 
+/// A box along one axis.
+struct Samples {
+    /// By bin, then by sample.
+    indices: Vec<i64>,
+    weights: Vec<f32>,
+    bins: usize,
+    per_bin: usize,
+}
+
+impl Samples {
+    /// The first pixel that is read, and `[bins, pixels from there]`, which takes the mean of each bin.
+    fn as_matrix(&self, x: &Tensor) -> Result<(usize, Tensor)> {
+        let [first, last] =
+            [self.indices.iter().min(), self.indices.iter().max()].map(|end| end.map_or(0, |&i| i as usize));
+        let span = last - first + 1;
+        let mut matrix = vec![0.0; table_size(&[self.bins, span])?];
+        for (tap, (&index, weight)) in self.indices.iter().zip(&self.weights).enumerate() {
+            matrix[tap / (2 * self.per_bin) * span + index as usize - first] += weight / self.per_bin as f32;
+        }
+        Ok((first, Tensor::from_vec(matrix, [self.bins, span], x.device())?.cast(x.dtype())?))
+    }
+}
+
+/// The means in the bins of one box, as two products with its part of a picture `[height, width, channels]`.
+fn bin_means(picture: &Tensor, [down, across]: &[Samples; 2]) -> Result<Tensor> {
+    let ((top, down), (left, across)) = (down.as_matrix(picture)?, across.as_matrix(picture)?);
+    let part = picture.narrow(0, top, down.dims()[1])?.narrow(1, left, across.dims()[1])?;
+    let rows = down.matmul(&part.flatten(1, 2)?)?.unflatten(1, &part.dims()[1..])?;
+    across.matmul(&rows)
+}
+
+/// As in ONNX's tests and ONNX Runtime, the greatest is of the weighted pixels, not of the samples.
+fn bin_maxima(picture: &Tensor, samples: &[Samples; 2]) -> Result<Tensor> {
+    let mut terms = picture.clone();
+    for (axis, Samples { indices, weights, bins, per_bin }) in samples.iter().enumerate().rev() {
+        let indices = Tensor::from_slice(indices, indices.len(), picture.device())?;
+        let weights = Tensor::from_slice(weights, weights.len(), picture.device())?.cast(picture.dtype())?;
+        terms = terms.index_select(axis, &indices)?.mul(along(&weights, axis, terms.rank())?)?;
+        terms = terms.unflatten(axis, [*bins, 2 * per_bin])?;
+    }
+    if terms.numel() == 0 { terms.sum([1, 3]) } else { terms.amax([1, 3]) }
+}
+
 pub fn roi_align(spec: &Spec) -> Result<Kernel> {
     let bins = [spec.count("output_height")?.unwrap_or(1), spec.count("output_width")?.unwrap_or(1)];
     let (averages, scale) =
@@ -77,35 +121,31 @@ pub fn roi_align(spec: &Spec) -> Result<Kernel> {
     let is_centred = spec.opset >= 16 && spec.choice("coordinate_transformation_mode", &modes)?;
     kernel(move |args| {
         let (x, corners, pictures) = (widened(&args.tensor(0)?)?, args.floats(1)?, args.sizes(2)?);
-        let channels = x.dims4()?.1;
-        ensure!(
-            args.dims(1)? == [pictures.len(), 4],
-            Shape,
-            "expected 4 coordinates for each of {} boxes",
-            pictures.len()
-        );
-        let mut results = vec![Tensor::zeros([0, channels, bins[0], bins[1]], x.dtype(), x.device())?];
+        let ((_, channels, height, width), count) = (x.dims4()?, pictures.len());
+        ensure!(args.dims(1)? == [count, 4], Shape, "expected 4 coordinates for each of {count} boxes");
+        if count == 0 {
+            return Tensor::zeros([0, channels, bins[0], bins[1]], args.dtype(0)?, x.device());
+        }
+        ensure!(height.min(width) > 0, Shape, "the pictures have no pixels");
+        let (x, mut results) = (x.permute([0, 2, 3, 1])?.contiguous()?, Vec::new());
         for (corners, picture) in corners.as_chunks::<4>().0.iter().zip(pictures) {
-            let (mut terms, mut count) = (x.narrow(0, picture, 1)?, 1);
-            for axis in [1, 0] {
+            let along = |axis: usize, size: usize| {
                 let [start, end] =
                     [1 - axis, 3 - axis].map(|at| corners[at] as f32 * scale - if is_centred { 0.5 } else { 0.0 });
                 let length = if is_centred { end - start } else { (end - start).max(1.0) };
-                let samples = fixed_samples.unwrap_or((length / bins[axis] as f32).ceil() as usize);
-                let (indices, weights) = roi_taps(start, length, bins[axis], samples, x.dims()[axis + 2])?;
-                let indices = Tensor::from_slice(&indices, indices.len(), x.device())?;
-                let weights = Tensor::from_slice(&weights, weights.len(), x.device())?.cast(x.dtype())?;
-                terms = terms.index_select(axis + 2, &indices)?.mul(along(&weights, axis + 2, terms.rank())?)?;
-                terms = terms.unflatten(axis + 2, [bins[axis], 2 * samples])?;
-                count *= samples;
-            }
-            // As in ONNX's tests and ONNX Runtime, the greatest is of the weighted pixels, not of the samples.
-            results.push(if averages || count == 0 {
-                terms.sum([3, 5])?.div(count.max(1))?
-            } else {
-                terms.amax([3, 5])?
-            });
+                let (bins, per_bin) =
+                    (bins[axis], fixed_samples.unwrap_or((length / bins[axis] as f32).ceil() as usize));
+                roi_taps(start, length, bins, per_bin, size).map(|(indices, weights)| Samples {
+                    indices,
+                    weights,
+                    bins,
+                    per_bin,
+                })
+            };
+            let (picture, samples) = (x.select(0, picture)?, [along(0, height)?, along(1, width)?]);
+            let pool = if averages { bin_means } else { bin_maxima };
+            results.push(autocast(DType::F32, || pool(&picture, &samples))?.permute([2, 0, 1])?);
         }
-        Tensor::cat(&results, 0)?.cast(args.dtype(0)?)
+        Tensor::stack(&results, 0)?.cast(args.dtype(0)?)
     })
 }

@@ -30,6 +30,7 @@ mod search;
 mod sequence;
 mod shape;
 mod signal;
+mod stock_recurrence;
 mod table;
 mod window;
 
@@ -41,6 +42,7 @@ pub use conv::Convolution;
 pub use microsoft::quantized::BlockWeight;
 pub use norm::normalized;
 pub use quantize::is_integer_linear;
+pub use random::{is_pure, own_seed};
 use table::{MICROSOFT, OPERATORS, Operator};
 use tensor_core::{DType, ErrorKind, Result, Tensor};
 
@@ -92,15 +94,6 @@ pub fn build(name: &str, spec: &Spec) -> Result<(&'static str, Kernel)> {
 /// Each operator's name and oldest opset. A `Constant` is read with the graph, and so has no row.
 pub fn operators() -> impl Iterator<Item = (&'static str, i64)> {
     OPERATORS.iter().chain(MICROSOFT).map(|operator| (operator.name, operator.since)).chain([("Constant", 1)])
-}
-
-/// Whether it draws no random numbers.
-pub fn is_pure(operator: &str, spec: &Spec) -> bool {
-    match operator {
-        "Bernoulli" | "Multinomial" => false,
-        "Dropout" => !spec.has_input(2),
-        _ => !operator.starts_with("Random"),
-    }
 }
 
 /// In `f32` if it is a half, so that an operator of several steps rounds once.

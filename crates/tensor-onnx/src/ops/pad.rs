@@ -1,6 +1,6 @@
 //! Padding and cropping.
 
-use tensor_core::{PadMode, Result, Scalar, Tensor};
+use tensor_core::{DType, PadMode, Result, Scalar, Tensor};
 
 use super::axes::{axes_or_all, positions};
 use super::shape::ListOrInput;
@@ -43,11 +43,14 @@ pub fn pad(spec: &Spec) -> Result<Kernel> {
         }
         let Some(mode) = mode else {
             let is_given = args.has(2) && !args.dims(2)?.contains(&0);
-            let given = is_given
-                .then(|| args.read(2).and_then(|host| host.only().map(|_| host)))
-                .transpose()?
-                .and_then(|host| host.scalar());
-            return padded(&x, &amounts, given.or(value.map(Scalar::from)).unwrap_or(0.into()));
+            if is_given && args.host(2).is_none() {
+                // A value that was computed may need a gradient, and reading it would wait for the device.
+                let is_inside = Tensor::ones((), DType::Bool, x.device())?.expand(x.dims())?;
+                let value = args.tensor(2)?.reshape(())?.cast(x.dtype())?;
+                return padded(&is_inside, &amounts, false)?.where_cond(padded(&x, &amounts, 0)?, value);
+            }
+            let given = args.host(2).filter(|_| is_given).map(|host| host.only().map(|_| host.scalar())).transpose()?;
+            return padded(&x, &amounts, given.flatten().or(value.map(Scalar::from)).unwrap_or(0.into()));
         };
         // The crop comes first, so what is cut off is not repeated.
         x = padded(&x, &amounts.iter().map(|pair| pair.map(|side| side.min(0))).collect::<Vec<_>>(), 0)?;

@@ -52,8 +52,21 @@ fn flat_windows(x: &Tensor, slides: &[Slide], border: f64) -> Result<Tensor> {
     windows(x, slides, border)?.flatten(x.rank(), -1)
 }
 
+fn average(x: &Tensor, options: PoolOptions) -> Result<Tensor> {
+    match x.rank() {
+        3 => x.avg_pool1d(options),
+        4 => x.avg_pool2d(options),
+        _ => x.avg_pool3d(options),
+    }
+}
+
 fn window_sums(x: &Tensor, slides: &[Slide]) -> Result<Tensor> {
-    windows(x, slides, 0)?.sum((x.rank()..x.rank() + slides.len()).collect::<Vec<_>>())
+    if slides.len() > 3 || slides.iter().any(|slide| slide.dilation > 1) {
+        return windows(x, slides, 0)?.sum((x.rank()..x.rank() + slides.len()).collect::<Vec<_>>());
+    }
+    let options = PoolOptions::new(each(slides, |slide| slide.kernel)).with_stride(each(slides, |slide| slide.stride));
+    let taps: f64 = slides.iter().map(|slide| slide.kernel as f64).product();
+    average(&padded(x, &each(slides, |slide| slide.pads), 0)?, options)?.mul(taps)
 }
 
 pub fn max_pool(spec: &Spec) -> Result<Kernel> {
@@ -65,6 +78,15 @@ pub fn max_pool(spec: &Spec) -> Result<Kernel> {
         let x = args.tensor(0)?.cast(if dtype.is_float() { dtype } else { DType::F32 })?;
         let slides = pooling.slides(&x)?;
         let rounded = pooling.rounded(&x, &slides);
+        if let Some(options) =
+            pooling.options(&slides).filter(|_| wants_places && slides.len() == 2 && !is_column_major)
+        {
+            let options = options.with_dilation(each(&slides, |slide| slide.dilation));
+            let ((greatest, places), (batch, channels, height, width)) =
+                (x.max_pool2d_with_indices(options)?, x.dims4()?);
+            let planes = positions(batch * channels, x.device())?.reshape([batch, channels, 1, 1])?;
+            return Ok(vec![greatest.cast(dtype)?, places.add(planes.mul(height * width)?)?]);
+        }
         if wants_places || slides.len() > 3 {
             let (greatest, taps) = flat_windows(&x, &rounded, f64::NEG_INFINITY)?.max_dim(Keep(-1))?;
             let places = flat_windows(&element_places(&x, is_column_major)?, &rounded, -1.0)?.gather(-1, &taps)?;
@@ -106,12 +128,7 @@ pub fn averaging(spec: &Spec) -> Result<impl Fn(&Tensor) -> Result<Tensor> + use
     Ok(move |x: &Tensor| {
         let slides = pooling.slides(x)?;
         if let Some(options) = pooling.options(&slides).filter(|_| slides.iter().all(|slide| slide.dilation == 1)) {
-            let options = options.with_count_include_pad(counts_padding);
-            return match slides.len() {
-                1 => x.avg_pool1d(options),
-                2 => x.avg_pool2d(options),
-                _ => x.avg_pool3d(options),
-            };
+            return average(x, options.with_count_include_pad(counts_padding));
         }
         let (wide, mut rounded) = (widened(x)?, pooling.rounded(x, &slides));
         let sums = window_sums(&wide, &rounded)?;

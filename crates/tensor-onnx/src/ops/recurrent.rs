@@ -1,14 +1,18 @@
 //! `RNN`, `GRU` and `LSTM`: one walk through time, and a cell for each.
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{DType, Result, Tensor};
 
 use super::activation::softplus;
 use super::gather::reversed;
 use super::quantize::integer_product;
-use super::{Kernel, kernel, widened};
+use super::{Kernel, kernel, stock_recurrence, widened};
 use crate::error::{bail, brief, ensure};
 use crate::graph::Spec;
+use crate::limits::table_size;
 use crate::run::Args;
+
+/// A shorter sequence does not repay the copy of the weights into the order of PyTorch's gates.
+const FEWEST_STOCK_STEPS: usize = 4;
 
 pub type Activation = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 
@@ -94,6 +98,7 @@ struct Recurrence {
     /// For each direction, whether it runs backwards.
     directions: &'static [bool],
     activations: Vec<Activation>,
+    has_default_activations: bool,
     clip: Option<f64>,
     is_batch_first: bool,
     /// Of a GRU: the reset gate scales the product of the state, and not the state.
@@ -162,6 +167,12 @@ impl Recurrence {
         matches!(self.kind, CellKind::Lstm | CellKind::QuantizedLstm)
     }
 
+    /// Whether PyTorch has this cell, peepholes aside.
+    fn is_stock(&self) -> bool {
+        let is_usual = self.has_default_activations && self.clip.is_none() && !self.couples_gates;
+        is_usual && (self.kind != CellKind::Gru || self.resets_product)
+    }
+
     /// Between the layout of the node and `[time or direction, batch, ..]`.
     fn swapped(&self, x: Tensor) -> Result<Tensor> {
         if self.is_batch_first { x.transpose(0, 1) } else { Ok(x) }
@@ -185,6 +196,41 @@ impl Recurrence {
         let ((_, of_input), (width, of_state)) = (projection(1, 8)?, projection(2, 10)?);
         let biases = own(3)?.map(|both| both.reshape([2, -1])).transpose()?;
         let bias = |index: usize| biases.as_ref().map(|both| both.get(index)).transpose();
+
+        let ((steps, batch, _), lengths) = (x.dims3()?, args.optional(4)?);
+        let sizes = lengths.as_ref().map(|_| args.sizes(4)).transpose()?;
+        let fits = sizes.as_ref().is_none_or(|sizes| sizes.len() == batch && sizes.iter().all(|&size| size <= steps));
+        ensure!(fits, Shape, "expected a length of at most {steps} for each of {batch} rows");
+        table_size(&[steps])?;
+        let in_order = |x: &Tensor| match (self.directions[direction], &lengths) {
+            (false, _) => Ok(x.clone()),
+            (true, None) => x.flip(0),
+            (true, Some(lengths)) => reversed(x, lengths, 0, 1),
+        };
+        let initial = |index| match args.optional(index)? {
+            Some(given) => widened(&self.swapped(given)?.get(direction)?)?.reshape([batch, width]),
+            None => Tensor::zeros([batch, width], x.dtype(), x.device()),
+        };
+        let mut state = (5..if self.is_lstm() { 7 } else { 6 }).map(initial).collect::<Result<Vec<_>>>()?;
+        if let Some(lengths) = lengths.as_ref().filter(|_| sizes.iter().flatten().any(|&size| size == 0)) {
+            // As in ONNX Runtime, the last state of an empty row is 0.
+            let has_steps = lengths.gt(0)?.unsqueeze(1)?;
+            state = state.iter().map(|part| has_steps.where_cond(part, 0)).collect::<Result<_>>()?;
+        }
+        if let (Projection::Float(of_input), Projection::Float(of_state)) = (&of_input, &of_state)
+            && self.is_stock()
+            && !args.has(7)
+            && steps >= FEWEST_STOCK_STEPS
+            && x.dtype() == DType::F32
+            && x.numel().min(width) > 0
+            && table_size(&[steps, batch]).is_ok()
+        {
+            let sizes = sizes.unwrap_or_else(|| vec![steps; batch]);
+            let (outputs, last) =
+                stock_recurrence::run(self.kind, &in_order(x)?, &sizes, [of_input, of_state], biases.as_ref(), &state)?;
+            return Ok((in_order(&outputs)?, last));
+        }
+
         let count = self.activations.len() / self.directions.len();
         let cell = Cell {
             recurrence: self,
@@ -195,16 +241,6 @@ impl Recurrence {
             peepholes: own(7)?.map(|all| all.reshape([3, width])?.unbind(0)).transpose()?,
             width,
         };
-
-        let ((steps, batch, _), lengths) = (x.dims3()?, args.optional(4)?);
-        let fits = lengths.is_none() || args.sizes(4)?.iter().filter(|&&length| length <= steps).count() == batch;
-        ensure!(fits, Shape, "expected a length of at most {steps} for each of {batch} rows");
-        crate::limits::table_size(&[steps])?;
-        let in_order = |x: &Tensor| match (self.directions[direction], &lengths) {
-            (false, _) => Ok(x.clone()),
-            (true, None) => x.flip(0),
-            (true, Some(lengths)) => reversed(x, lengths, 0, 1),
-        };
         let inputs = of_input.apply(&in_order(x)?, bias(0)?.as_ref())?;
         let gates = match self.kind {
             CellKind::Plain => 1,
@@ -212,11 +248,6 @@ impl Recurrence {
             CellKind::Lstm | CellKind::QuantizedLstm => 4,
         };
         ensure!(inputs.dims()[2] == gates * width, Shape, "the weights are not for {gates} gates of width {width}");
-        let initial = |index| match args.optional(index)? {
-            Some(given) => widened(&self.swapped(given)?.get(direction)?)?.reshape([batch, width]),
-            None => Tensor::zeros([batch, width], x.dtype(), x.device()),
-        };
-        let mut state = (5..if self.is_lstm() { 7 } else { 6 }).map(initial).collect::<Result<Vec<_>>>()?;
         let mut outputs = vec![Tensor::zeros([0, batch, width], x.dtype(), x.device())?];
         // An empty input can declare any number of steps at no cost.
         if batch * width == 0 {
@@ -260,6 +291,7 @@ pub fn recurrent(spec: &Spec, kind: CellKind) -> Result<Kernel> {
         kind,
         directions,
         activations: names.iter().map(|name| named_activation(name, &mut alphas, &mut betas)).collect::<Result<_>>()?,
+        has_default_activations: names == defaults.repeat(directions.len()),
         clip: spec.float("clip")?,
         is_batch_first: spec.flag("layout")?,
         resets_product: kind == CellKind::Gru && spec.flag("linear_before_reset")?,

@@ -47,7 +47,7 @@ pub fn reduce_prod(spec: &Spec) -> Result<Kernel> {
 }
 
 /// Integers become the most exact floats that the device has.
-fn as_floats(x: &Tensor) -> Result<Tensor> {
+pub fn as_floats(x: &Tensor) -> Result<Tensor> {
     match x.dtype().is_float() {
         true => widened(x),
         false => x.cast(if x.device().supports(DType::F64) { DType::F64 } else { DType::F32 }),

@@ -3,6 +3,7 @@
 use tensor_core::{ConvOptions, DType, GridMode, GridOptions, GridPadding, Result, Tensor};
 
 use super::axes::positions;
+use super::reduce::as_floats;
 use super::window::{Slide, windows};
 use super::{Convolution, Kernel, kernel, widened};
 use crate::error::ensure;
@@ -24,7 +25,7 @@ pub fn grid_sample(spec: &Spec) -> Result<Kernel> {
     let options = GridOptions::new().with_mode(mode).with_padding(padding).with_align_corners(aligns);
     kernel(move |args| {
         let x = args.tensor(0)?;
-        let (wide, grid) = (widened(&x)?, args.tensor(1)?);
+        let (wide, grid) = (as_floats(&x)?, args.tensor(1)?);
         let grid = grid.cast(wide.dtype())?;
         if x.rank() == 4 {
             return wide.grid_sample(&grid, options.clone())?.cast(x.dtype());

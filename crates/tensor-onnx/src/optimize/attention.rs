@@ -1,5 +1,6 @@
 //! Attention, as two products with a softmax between them.
 
+use tensor_core::autograd::is_grad_enabled;
 use tensor_core::{AttentionOptions, DType, Result, Shape, Tensor};
 
 use super::matcher::{Match, Matcher};
@@ -164,6 +165,9 @@ impl Attention {
             && self.casts.iter().all(|&cast| cast == dtype || cast == DType::F32 && dtype != DType::F64)
             && scale.is_normal();
         let fill = number(FILL).filter(|&fill| fill <= ABSORBING);
+        // A query that sees no key weighs all alike after a finite fill, and a sum would give its scores a gradient.
+        let has_gradient = is_grad_enabled() && (query.is_tracked() || keys.is_tracked());
+        let fill = fill.filter(|fill| fill.is_infinite() || !has_gradient);
         if !is_usual || args.has(FILL) && fill.is_none() {
             return Ok(None);
         }

@@ -3,6 +3,7 @@
 mod args;
 mod host;
 mod item;
+mod prelude;
 mod profile;
 mod program;
 
@@ -14,16 +15,31 @@ pub use item::{Item, Items};
 pub use profile::{OperatorTime, Profile};
 pub use program::Program;
 use tensor_core::{Device, Result};
-use tensor_nn::RandomStream;
+use tensor_nn::{Init, Module, RandomStream};
 
 use crate::error::ensure;
 use crate::graph::Weight;
+
+/// A model's random numbers. As fields of a module they are saved with it, and a checkpoint replays them.
+#[derive(Module)]
+pub struct Streams {
+    pub shared: RandomStream,
+    /// One for each node that has a seed.
+    pub seeded: Vec<RandomStream>,
+}
+
+impl Streams {
+    pub fn new(shared_seed: u64, own_seeds: &[u64], device: &Device) -> Streams {
+        let stream = |&seed: &u64| Init::random(seed, device).stream();
+        Streams { shared: stream(&shared_seed), seeded: own_seeds.iter().map(stream).collect() }
+    }
+}
 
 /// What all the graphs of one run share.
 pub struct Run<'a> {
     device: &'a Device,
     weights: &'a [Weight],
-    pub random: &'a RandomStream,
+    pub streams: &'a Streams,
     loop_limit: u64,
     iterations: Cell<u64>,
     profile: Option<&'a Profile>,
@@ -33,11 +49,11 @@ impl<'a> Run<'a> {
     pub fn new(
         device: &'a Device,
         weights: &'a [Weight],
-        random: &'a RandomStream,
+        streams: &'a Streams,
         loop_limit: u64,
         profile: Option<&'a Profile>,
     ) -> Run<'a> {
-        Run { device, weights, random, loop_limit, iterations: Cell::new(0), profile }
+        Run { device, weights, streams, loop_limit, iterations: Cell::new(0), profile }
     }
 
     /// Called before each turn of a loop.

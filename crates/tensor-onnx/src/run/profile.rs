@@ -8,14 +8,27 @@ use tensor_core::Result;
 
 /// What one kind of operator took in a run. [`Model::profile`](crate::Model::profile) has an example.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct OperatorTime {
-    /// ONNX's name for it, or that of the pattern which took the place of several nodes.
-    pub operator: &'static str,
+    operator: &'static str,
+    calls: usize,
+    time: Duration,
+}
+
+impl OperatorTime {
+    /// ONNX's name for it, or that of the pattern which took the place of several nodes. Patterns may change.
+    pub fn operator(&self) -> &str {
+        self.operator
+    }
+
     /// How often one ran.
-    pub calls: usize,
+    pub fn calls(&self) -> usize {
+        self.calls
+    }
+
     /// All of those together, without the nodes in their bodies.
-    pub time: Duration,
+    pub fn time(&self) -> Duration {
+        self.time
+    }
 }
 
 #[derive(Default)]

@@ -1,12 +1,11 @@
 //! A graph in the form that runs: a list of steps over a frame of slots, each emptied after its last use.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
 
-use tensor_core::autograd::is_grad_enabled;
-use tensor_core::{DType, Device, ErrorKind, Result, Tensor, autocast};
+use tensor_core::{DType, ErrorKind, Result, Tensor, autocast};
 
-use super::{Args, Host, Item, Run};
+use super::prelude::Prelude;
+use super::{Args, Item, Run};
 use crate::error::{brief, ensure};
 use crate::graph::{Graph, Node, Origin, Slot};
 use crate::ops::Kernel;
@@ -17,26 +16,11 @@ pub struct Program {
     weights: Vec<(Slot, usize)>,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
-    prelude: Prelude,
+    preludes: Vec<Prelude>,
     steps: Vec<Step>,
 }
 
-/// The steps that depend on no input. Their results are kept until a weight that they read changes.
-#[derive(Default)]
-struct Prelude {
-    steps: Vec<Step>,
-    weights: Vec<Slot>,
-    results: Vec<Slot>,
-    kept: Mutex<Option<Arc<Prepared>>>,
-}
-
-struct Prepared {
-    device: Device,
-    weights: Vec<Tensor>,
-    results: Vec<Item>,
-}
-
-struct Step {
+pub struct Step {
     operator: &'static str,
     name: String,
     inputs: Vec<Option<Slot>>,
@@ -58,11 +42,7 @@ impl Program {
         let mut is_needed = vec![false; origins.len()];
         outputs.iter().for_each(|&slot| is_needed[slot] = true);
         let steps = Step::list(late, &mut is_needed, has_prelude);
-        let results = early.iter().flat_map(Node::writes).filter(|&slot| is_needed[slot]).collect();
-        let is_weight = |&slot: &Slot| matches!(origins[slot], Origin::Weight(_));
-        let weights = early.iter().flat_map(Node::reads).filter(is_weight).collect();
-        let prelude =
-            Prelude { steps: Step::list(early, &mut is_needed, true), weights, results, ..Prelude::default() };
+        let preludes = Prelude::list(early, &origins, &mut is_needed);
 
         let (mut initial, mut weights) = (vec![Item::Absent; origins.len()], Vec::new());
         for (slot, origin) in origins.into_iter().enumerate().filter(|&(slot, _)| is_needed[slot]) {
@@ -72,7 +52,7 @@ impl Program {
                 Origin::Computed => {}
             }
         }
-        Program { initial, weights, inputs, outputs, prelude, steps }
+        Program { initial, weights, inputs, outputs, preludes, steps }
     }
 
     pub fn run(&self, inputs: impl Iterator<Item = Item>, run: &Run<'_>) -> Result<Vec<Item>> {
@@ -81,53 +61,18 @@ impl Program {
             frame[slot] = Item::Tensor(run.weights[index].tensor()?);
         }
         self.inputs.iter().zip(inputs).for_each(|(&slot, input)| frame[slot] = input);
-        if !self.prelude.steps.is_empty() {
+        if !self.preludes.is_empty() {
             // What is kept must not depend on the precision of the run that happened to come first.
-            autocast(DType::F32, || self.prelude.run(&mut frame, run))?;
+            autocast(DType::F32, || self.preludes.iter().try_for_each(|prelude| prelude.run(&mut frame, run)))?;
         }
         self.steps.iter().try_for_each(|step| step.run(&mut frame, run))?;
         Ok(self.outputs.iter().map(|&slot| frame[slot].clone()).collect())
     }
 }
 
-impl Prelude {
-    fn run(&self, frame: &mut [Item], run: &Run<'_>) -> Result<()> {
-        let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        let weights: Vec<_> = self.weights.iter().flat_map(|&slot| frame[slot].tensors()).cloned().collect();
-        let is_recorded = is_grad_enabled() && weights.iter().any(Tensor::is_tracked);
-        let is_current = |prepared: &Arc<Prepared>| {
-            prepared.device == *run.device && prepared.weights.iter().zip(&weights).all(|(a, b)| a.is_clone_of(b))
-        };
-        let current = kept().clone().filter(|prepared| !is_recorded && is_current(prepared));
-        if let Some(prepared) = current {
-            self.results.iter().zip(&prepared.results).for_each(|(&slot, result)| frame[slot] = result.clone());
-            return Ok(());
-        }
-
-        // An optimizer would have to copy the weights that are held here.
-        *kept() = None;
-        self.steps.iter().try_for_each(|step| step.run(frame, run))?;
-        if is_recorded {
-            return Ok(());
-        }
-        for &slot in &self.results {
-            frame[slot].tensors().iter().try_for_each(Tensor::evaluate)?;
-            if let Item::Tensor(tensor) = &frame[slot]
-                && !tensor.dtype().is_float()
-                && Host::can_hold(tensor.dims(), tensor.dtype())
-            {
-                frame[slot] = Item::Host(Host::read(tensor)?);
-            }
-        }
-        let results = self.results.iter().map(|&slot| frame[slot].clone()).collect();
-        *kept() = Some(Arc::new(Prepared { device: run.device.clone(), weights, results }));
-        Ok(())
-    }
-}
-
 impl Step {
     /// `is_needed` marks the slots that are read after these nodes, and then also those that they read.
-    fn list(nodes: Vec<Node>, is_needed: &mut [bool], has_prelude: bool) -> Vec<Step> {
+    pub fn list(nodes: Vec<Node>, is_needed: &mut [bool], has_prelude: bool) -> Vec<Step> {
         let mut steps = Vec::with_capacity(nodes.len());
         for node in nodes.into_iter().rev() {
             let touched = node.writes().chain(node.reads()).chain(node.plain.iter().flat_map(Node::writes));
@@ -142,7 +87,7 @@ impl Step {
         steps
     }
 
-    fn run(&self, frame: &mut [Item], run: &Run<'_>) -> Result<()> {
+    pub fn run(&self, frame: &mut [Item], run: &Run<'_>) -> Result<()> {
         let Some(profile) = run.profile else { return self.compute(frame, run) };
         profile.time(self.operator, || {
             self.compute(frame, run)?;

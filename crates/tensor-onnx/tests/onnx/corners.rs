@@ -1,6 +1,7 @@
 //! Uses of operators that ONNX's own tests leave out. The values are ONNX Runtime's.
 
 use tensor_core::{DType, Result, Tensor};
+use tensor_nn::Module;
 use tensor_onnx::{LoadOptions, Model};
 
 use crate::writer::{Graph, assert_close, assert_fails, message, normal, opset, run, tensor};
@@ -80,6 +81,72 @@ fn patterns_keep_the_plain_answer_at_their_edges() -> Result<()> {
             &run(&graph.load()?, &x)?,
             &run(&graph.load_with(&LoadOptions::new().with_optimization(false))?, &x)?,
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_highest_of_two_opsets_of_a_domain_counts() -> Result<()> {
+    let file = message().bytes(7, &graph("y = Softmax(x)").0).bytes(8, opset("ai.onnx", 13)).bytes(8, opset("", 11));
+    let x = normal(0, &[2, 3, 4]);
+    assert_close(&run(&Model::from_bytes(&file.0, &tensor_cpu::device())?, &x)?, &x.softmax(-1)?);
+    Ok(())
+}
+
+#[test]
+fn a_sign_passes_nan_on() -> Result<()> {
+    let signs = run(&graph("y = Sign(x)").load()?, &tensor([-2.0, f32::NAN]))?.to_vec::<f32>()?;
+    assert!(signs[0] == -1.0 && signs[1].is_nan());
+    Ok(())
+}
+
+#[test]
+fn without_a_threshold_no_score_is_too_low() -> Result<()> {
+    let boxes = tensor([[[0f32, 0.0, 1.0, 1.0], [5.0, 5.0, 6.0, 6.0]]]);
+    let graph = graph("y = NonMaxSuppression(boxes, x, most)").weight("boxes", &boxes).weight("most", &tensor([5i64]));
+    assert_eq!(run(&graph.load()?, &tensor([[[f32::NEG_INFINITY, 0.2]]]))?.to_vec::<i64>()?, [0, 0, 1, 0, 0, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_picture_of_bytes_is_sampled() -> Result<()> {
+    let sample =
+        graph("y = GridSample(x, grid) mode=nearest").weight("grid", &tensor([[[[0.5f32, -0.5], [-0.5, 0.5]]]]));
+    assert_eq!(run(&sample.load()?, &tensor([[[[1u8, 2], [3, 4]]]]))?.to_vec::<u8>()?, [2, 3]);
+    Ok(())
+}
+
+#[test]
+fn the_bins_of_a_box_on_a_ramp_hold_their_centres() -> Result<()> {
+    let align = graph("y = RoiAlign(x, boxes, pictures) output_height=2 output_width=3");
+    let align = align.weight("boxes", &tensor([[1f32, 2.0, 7.0, 5.0]])).weight("pictures", &tensor([1i64]));
+    let ramp = Tensor::arange(0, 2 * 2 * 6 * 10, 1, DType::F32, &tensor_cpu::device())?.reshape([2, 2, 6, 10])?;
+    let centres = tensor([[22.5f32], [37.5]]).add(tensor([1.5f32, 3.5, 5.5]))?;
+    assert_fails(run(&align.load()?, &normal(0, &[2, 2, 0, 3])), &["no pixels"]);
+    assert_close(&run(&align.load()?, &ramp)?, &centres.add(tensor([[[[120f32]], [[180.0]]]]))?);
+    Ok(())
+}
+
+/// A `clip` that is never reached keeps a node off the stock layers.
+#[test]
+fn the_usual_recurrent_cells_agree_with_the_general_one() -> Result<()> {
+    let cells = [("y, h = RNN", 1, ""), ("y, h = GRU", 3, "linear_before_reset=1"), ("y, h, c = LSTM", 4, "")];
+    for ((cell, gates, setting), bias) in cells.into_iter().flat_map(|cell| [(cell, "b"), (cell, "")]) {
+        let results = |clip: &str| {
+            let node = format!("{cell}(x, w, r, {bias}, lengths, first) direction=bidirectional {setting} {clip}");
+            let weights: [(_, &[usize]); 4] =
+                [("w", &[2, 2 * gates, 3]), ("r", &[2, 2 * gates, 2]), ("first", &[2, 3, 2]), ("b", &[2, 4 * gates])];
+            let graph = Graph::new(&["x"], &node, &["y", "h"]).random(&weights[..3 + bias.len()]);
+            let model = graph.weight("lengths", &tensor([3i64, 0, 5])).load()?;
+            model.unfreeze();
+            let outputs = model.run([("x", normal(0, &[6, 3, 3]))])?;
+            let (y, last) = (outputs.tensor("y")?.clone(), outputs.tensor("h")?.clone());
+            assert_eq!(last.select(1, 1)?.to_vec::<f32>()?, [0.0; 4]);
+            let gradients = y.sin()?.sum(..)?.add(last.exp()?.sum(..)?)?.backward()?;
+            let gradients = model.parameters().into_iter().map(|parameter| gradients[&parameter].clone());
+            Result::<Vec<_>>::Ok([y, last].into_iter().chain(gradients).collect())
+        };
+        results("")?.iter().zip(&results("clip=1e9")?).for_each(|(got, want)| assert_close(got, want));
     }
     Ok(())
 }

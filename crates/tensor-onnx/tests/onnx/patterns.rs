@@ -4,11 +4,12 @@ use tensor_core::{DType, Result, Tensor};
 use tensor_nn::Module;
 use tensor_onnx::{LoadOptions, Model};
 
-use crate::writer::{Graph, assert_close, normal, run, tensor};
+use crate::writer::{Graph, assert_close, header, message, node, normal, run, tensor};
 
 /// The operators of a run that finds what is kept in place, in alphabetical order.
 fn operators(model: &Model, x: &Tensor) -> Result<String> {
-    let mut names: Vec<_> = model.profile([("x", x)])?.1.iter().map(|entry| entry.operator).collect();
+    let (_, times) = model.profile([("x", x)])?;
+    let mut names: Vec<_> = times.iter().map(|entry| entry.operator()).collect();
     names.sort_unstable();
     Ok(names.join(" "))
 }
@@ -201,6 +202,24 @@ fn constants_copies_repeats_and_unread_nodes_do_not_run() -> Result<()> {
     let graph = graph(nodes).random(&[("w", &[4])]);
     check(&graph, &[3, 4], "Elu Sum")?;
     let (_, times) = graph.load()?.profile([("x", normal(0, &[4]))])?;
-    assert_eq!(times.iter().find(|entry| entry.operator == "Elu").map(|entry| entry.calls), Some(2));
+    assert_eq!(times.iter().find(|entry| entry.operator() == "Elu").map(|entry| entry.calls()), Some(2));
     Ok(())
+}
+
+#[test]
+fn a_query_whose_scores_are_all_filled_gets_no_gradient() -> Result<()> {
+    let nodes =
+        "raw = MatMul(x, keys)\n scores = Where(hidden, least, raw)\n p = Softmax(scores)\n y = MatMul(p, values)";
+    let graph = graph(nodes).random(&[("keys", &[2, 4, 3]), ("values", &[2, 3, 5])]);
+    check(&graph.weight("hidden", &tensor([[false, true, false], [true; 3]])), &[2, 2, 4], "FusedAttention")
+}
+
+#[test]
+fn attention_takes_a_negative_factor_and_a_bias_that_hides_every_key() -> Result<()> {
+    let nodes = "raw = MatMul(x, keys)\n scaled = Mul(raw, factor)\n scores = Add(scaled, bias)\n p = Softmax(scores)
+        y = MatMul(p, values)";
+    let graph = graph(nodes).random(&[("keys", &[2, 4, 3]), ("values", &[2, 3, 5])]).numbers(&[("factor", -3.0)]);
+    let bias = tensor([[0.0, f32::MIN, 0.0], [f32::MIN; 3]]).to_bytes()?.into_owned();
+    let value = message().bytes(1, "value").int(20, 4).bytes(5, header("", &[2, 3], DType::F32).bytes(9, bias));
+    check(&graph.node(node("bias = Constant()").bytes(5, value)), &[2, 2, 4], "FusedAttention")
 }

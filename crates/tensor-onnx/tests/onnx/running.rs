@@ -157,5 +157,32 @@ fn an_overview_describes_even_a_model_that_cannot_be_loaded() -> Result<()> {
         assert!(text.lines().any(|own| own == line), "{text}");
     }
     assert!(text.ends_with("cannot be loaded: the model needs what is not supported: local.Odd"), "{text}");
+    assert_eq!(
+        format!("{:#}", Overview::read(folder.path().join("odd.onnx"))?),
+        "a = Add(x, w: f32[5, 7])\ny = local.Odd(a)"
+    );
+    Ok(())
+}
+
+#[test]
+fn inner_values_can_be_the_outputs_and_the_rest_is_left_out() -> Result<()> {
+    let body = Graph::new(&[], "loss = Neg(product)", &["loss"]);
+    let nodes = "product = MatMul(x, w)\n active = Relu(product)\n logits = MatMul(features, head)
+        loss = local.Odd(logits, labels)";
+    let graph = Graph::new(&["x", "labels"], nodes, &["loss"]).random(&[("w", &[3, 4]), ("head", &[4, 2])]);
+    let graph = graph.weight("yes", &tensor(true));
+    let graph = graph.node_with("features = If(yes)", &[("then_branch", &body), ("else_branch", &body)]);
+    let load = |names: &[&str]| graph.load_with(&LoadOptions::new().with_outputs(names));
+
+    let (model, x) = (load(&["features", "active"])?, normal(0, &[5, 3]));
+    let (outputs, product) = (model.run([("x", &x)])?, x.matmul(&normal(1, &[3, 4]))?);
+    assert_eq!(outputs.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["features", "active"]);
+    assert_close(outputs.tensor("features")?, &product.neg()?);
+    assert_close(outputs.tensor("active")?, &product.relu()?);
+    assert_eq!((model.inputs().len(), model.parameters().len()), (1, 1));
+
+    assert_fails(load(&["loss"]), &["local.Odd"]);
+    assert_fails(load(&["feature"]), &["no value `feature`"]);
+    assert_fails(load(&[]), &["no output"]);
     Ok(())
 }

@@ -1,11 +1,14 @@
 //! A model as a module: its parameters, their gradients, and what changing them does to later runs.
 
+use std::sync::Arc;
+
+use tensor_core::autograd::checkpoint;
 use tensor_core::{DType, Result, Tensor, autocast, no_grad};
 use tensor_nn::Module;
 use tensor_nn::optim::{Adam, Optimizer};
 use tensor_onnx::Model;
 
-use crate::control::alternating;
+use crate::control::{alternating, function, load_with_functions};
 use crate::writer::{Graph, assert_close, normal, run, tensor};
 
 /// Its weights are packed, folded with a batch norm, and transposed: all that is kept from run to run.
@@ -115,5 +118,105 @@ fn a_run_in_mixed_precision_leaves_later_ones_exact() -> Result<()> {
     let (model, x) = (graph.random(&[("a", &[6, 4]), ("b", &[4, 6])]).load()?, normal(0, &[3, 6]));
     assert_eq!(autocast(DType::BF16, || run(&model, &x))?.dtype(), DType::BF16);
     assert_close(&run(&model, &x)?, &x.matmul(&normal(1, &[6, 4]).matmul(&normal(2, &[4, 6]))?)?);
+    Ok(())
+}
+
+fn parameter_names(model: &Model) -> Vec<String> {
+    model.named_parameters().into_iter().map(|(name, _)| name).collect()
+}
+
+#[test]
+fn a_statistic_is_not_trained_when_it_is_reached_through_copies_or_bodies() -> Result<()> {
+    let body = Graph::new(&[], "result = BatchNormalization(x, gain, shift, same, wide)", &["result"]);
+    let graph = Graph::new(&["x"], "same = Identity(mean)\n wide = Cast(variance) to=1", &["y"]);
+    let graph = graph.random(&[("gain", &[40]), ("shift", &[40]), ("mean", &[40])]).weight("yes", &tensor(true));
+    let graph = graph.weight("variance", &tensor(vec![2f32; 40]).cast(DType::F16)?);
+    let model = graph.node_with("y = If(yes)", &[("then_branch", &body), ("else_branch", &body)]).load()?;
+    assert_eq!(parameter_names(&model), ["gain", "shift"]);
+    assert_eq!(run(&model, &normal(0, &[2, 40]))?.dims(), [2, 40]);
+    Ok(())
+}
+
+#[test]
+fn what_a_function_calls_its_inputs_does_not_decide_what_is_trained() -> Result<()> {
+    let graph = Graph::new(&["x"], "sum = Add(x, b)\n y = local.Floor(sum, low)", &["y"]);
+    let graph = graph.weight("low", &tensor([0f32])).weight("b", &tensor([1f32]));
+    let model = load_with_functions(&graph, &[function("Floor", &["c = Clip(a, b)"])])?;
+    assert_eq!(parameter_names(&model), ["b"]);
+    assert_eq!(run(&model, &tensor([-3f32, 3.0]))?.to_vec::<f32>()?, [0.0, 4.0]);
+    Ok(())
+}
+
+#[test]
+fn training_the_head_keeps_what_was_computed_from_the_other_weights() -> Result<()> {
+    let nodes = "folded = Exp(w)\n other = Sin(w)\n both = Add(folded, other)\n hidden = MatMul(x, both)
+        turned = Transpose(head)\n y = MatMul(hidden, turned)\n apart = Cos(w)";
+    let model = Graph::new(&["x"], nodes, &["y", "apart"]).random(&[("w", &[3, 4]), ("head", &[2, 4])]).load()?;
+    let (head, x, w) = (model.get_parameter("head")?, normal(0, &[5, 3]), normal(1, &[3, 4]));
+    head.unfreeze();
+    let mut optimizer = Adam::new(model.parameters());
+    for step in 0..3 {
+        let (outputs, times) = model.profile([("x", &x)])?;
+        assert_eq!(times.iter().any(|entry| entry.operator() == "Exp"), step == 0);
+        assert_close(outputs.tensor("y")?, &x.matmul(&w.exp()?.add(w.sin()?)?)?.linear(&head.tensor()?, None)?);
+        assert_close(outputs.tensor("apart")?, &w.cos()?);
+        optimizer.step(&outputs.tensor("y")?.sum(..)?.backward()?)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_computed_padding_value_gets_its_gradient() -> Result<()> {
+    let graph = Graph::new(&["x"], "least = ReduceMin(x) keepdims=0\n y = Pad(x, pads, least)", &["y"]);
+    let (model, x) = (graph.weight("pads", &tensor([3i64, -1])).load()?, tensor([5f32, 2.0, 7.0]).requires_grad()?);
+    let y = run(&model, &x)?;
+    assert_eq!(y.to_vec::<f32>()?, [2.0, 2.0, 2.0, 5.0, 2.0]);
+    assert_eq!(y.sum(..)?.backward()?[&x].to_vec::<f32>()?, [1.0, 4.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_batch_norm_in_training_is_differentiated_through_its_statistics() -> Result<()> {
+    let graph = Graph::new(&["x"], "y = BatchNormalization(x, gain, shift, old, old) training_mode=1", &["y"]);
+    let model = graph.random(&[("gain", &[3]), ("shift", &[3]), ("old", &[3])]).load()?;
+    let x = normal(0, &[5, 3]).requires_grad()?;
+    let deviation = x.var_with_correction(0, 0)?.add(1e-5)?.sqrt()?;
+    let by_hand = x.sub(x.mean(0)?)?.div(deviation)?.mul(normal(1, &[3]))?.add(normal(2, &[3]))?;
+    assert_close(&run(&model, &x)?.sin()?.sum(..)?.backward()?[&x], &by_hand.sin()?.sum(..)?.backward()?[&x]);
+    Ok(())
+}
+
+fn seeded_dropout() -> Result<Model> {
+    let graph = Graph::new(&["x"], "kept = Dropout(x, , training) seed=5\n y = Mul(kept, x)", &["y"]);
+    graph.weight("training", &tensor(true)).load()
+}
+
+#[test]
+fn a_checkpoint_replays_a_node_that_has_its_own_seed() -> Result<()> {
+    let (model, x) = (seeded_dropout()?, tensor(vec![1f32; 100]).requires_grad()?);
+    let y = checkpoint(move |inputs| run(&model, &inputs[0]), &[&x])?;
+    assert_close(&y.sum(..)?.backward()?[&x], &y.mul(2)?);
+    Ok(())
+}
+
+#[test]
+fn a_node_that_has_its_own_seed_resumes() -> Result<()> {
+    let (model, resumed, x) = (seeded_dropout()?, seeded_dropout()?, tensor(vec![1f32; 100]));
+    let first = run(&model, &x)?;
+    resumed.load_training_state(&model.training_state())?;
+    let second = run(&model, &x)?;
+    assert!(run(&resumed, &x)?.equal(&second)? && !second.equal(&first)?);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_replays_a_recurrent_node() -> Result<()> {
+    let model =
+        Graph::new(&["x"], "y = LSTM(x, w, r)", &["y"]).random(&[("w", &[1, 8, 3]), ("r", &[1, 8, 2])]).load()?;
+    let (model, x) = (Arc::new(model), normal(0, &[9, 2, 3]).requires_grad()?);
+    model.unfreeze();
+    let (want, shared) = (run(&model, &x)?.sum(..)?.backward()?, Arc::clone(&model));
+    let got = checkpoint(move |inputs| run(&shared, &inputs[0]), &[&x])?.sum(..)?.backward()?;
+    model.parameters().iter().for_each(|parameter| assert_close(&got[parameter], &want[parameter]));
     Ok(())
 }

@@ -236,6 +236,8 @@ def recurrences() -> None:
         ("RNN", 1, {"activations": ["Relu", "LeakyRelu"], "activation_alpha": [0.3]}),
         ("GRU", 3, {"clip": 0.7}),
         ("GRU", 3, {"linear_before_reset": 1}),
+        ("RNN", 1, {}),
+        ("LSTM", 4, {}),
         ("LSTM", 4, {"clip": 0.7}),
         ("LSTM", 4, {"input_forget": 1}),
         (
@@ -253,6 +255,9 @@ def recurrences() -> None:
         inputs += [floats(2, 3, 4), floats(2, 12)] if gates == 4 else []
         settings: Any = extra
         case(operator, inputs, "y h c" if gates == 4 else "y h", hidden_size=4, direction="bidirectional", **settings)
+        # Without peepholes or a bias, and with an empty row.
+        inputs = [*inputs[:3], None, i32([4, 0, 3]), *inputs[5:7]]
+        case(operator, inputs, "y h c" if gates == 4 else "y h", hidden_size=4, direction="bidirectional", **settings)
 
 
 def sliding_windows() -> None:
@@ -267,6 +272,7 @@ def sliding_windows() -> None:
             window = {"kernel_shape": [3, 4], "strides": strides, "ceil_mode": ceil, **padding}
             case("MaxPool", [x], **window)
             case("MaxPool", [x], "y places", storage_order=ceil, **window)
+            case("MaxPool", [x], "y places", **window)
             case("AveragePool", [x], **window)
             case("AveragePool", [x], count_include_pad=1, **window)
             case("LpPool", [x], p=3, **window)
@@ -345,6 +351,9 @@ def older_opsets_and_edges() -> None:
         case(operator, [whole, i64([[-4], [3], [7], [-1], [2]])])
     for operator in ("ReduceMean", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSumSquare", "ReduceMin"):
         case(operator, [whole.astype(np.int32), i64([1])])
+    case("Sign", [f32([-2, 0, np.nan, 3])])
+    case("ConstantOfShape", [i64([2, 3])], value=numpy_helper.from_array(np.array([2**63 + 1], np.uint64)))
+    case("NonMaxSuppression", [f32([[[0, 0, 1, 1], [5, 5, 6, 6]]]), f32([[[0.2, -np.inf]]]), i64([5])])
     case("Concat", [floats(2, 0, 4), x], axis=1)
     case("Gather", [x, i32([[-1, 0], [2, -3]])], axis=1)
     case("GatherND", [x, i64([[[-1, 2]], [[0, -4]]])], batch_dims=1)
