@@ -8,6 +8,7 @@ use super::window::{Slide, Window, each, windows};
 use super::{Kernel, kernel, rounded_once, widened};
 use crate::error::ensure;
 use crate::graph::Spec;
+use crate::limits::table_size;
 
 struct Pooling {
     window: Window,
@@ -17,7 +18,10 @@ struct Pooling {
 impl Pooling {
     fn new(spec: &Spec) -> Result<Pooling> {
         spec.required("kernel_shape", Spec::ints)?;
-        Ok(Pooling { window: Window::new(spec)?, rounds_up: spec.flag("ceil_mode")? })
+        let window = Window::new(spec)?;
+        // The kernels list a window's taps, and padding lets a window be larger than any input.
+        table_size(&window.kernel)?;
+        Ok(Pooling { window, rounds_up: spec.flag("ceil_mode")? })
     }
 
     fn slides(&self, x: &Tensor) -> Result<Vec<Slide>> {

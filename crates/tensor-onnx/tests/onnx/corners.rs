@@ -150,3 +150,11 @@ fn the_usual_recurrent_cells_agree_with_the_general_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_huge_pooling_window_is_refused() {
+    assert_fails(
+        graph("y = AveragePool(x) kernel_shape=[3,2147483647] auto_pad=SAME_UPPER").load(),
+        &["over the limit"],
+    );
+}
