@@ -73,10 +73,12 @@ impl Host {
     /// The most elements that are computed on the host: the two paddings of each dimension of any tensor in use.
     pub const CAPACITY: usize = 32;
 
-    /// `u64` does not fit in a [`Number`].
+    /// `u64` does not fit in a [`Number`]. Any dtype that is not named here is left to the device.
     pub fn can_hold(dims: &[usize], dtype: DType) -> bool {
+        use DType::*;
         let count = dims.iter().fold(1, |count: usize, &size| count.saturating_mul(size.max(1)));
-        count <= Host::CAPACITY && dims.len() <= 8 && dtype != DType::U64 && !dtype.is_complex()
+        let is_known = matches!(dtype, Bool | U8 | I8 | U16 | I16 | U32 | I32 | I64 | F16 | BF16 | F32 | F64);
+        count <= Host::CAPACITY && dims.len() <= 8 && is_known
     }
 
     /// Rounds or wraps the numbers to `dtype`.
