@@ -69,6 +69,11 @@ impl TextBatches {
     pub fn with_sentence_settings(mut self, checkpoint: &Checkpoint, task: &str) -> Result<TextBatches> {
         let config = transformer_config(checkpoint)?;
         config.expect("transformer_task", task)?;
+        let (output, name) =
+            if task == "feature-extraction" { ("last_hidden_state", "token_embeddings") } else { ("logits", "scores") };
+        let modalities = serde_json::json!({"text": {"method": "forward", "method_output_name": output}});
+        config.expect("modality_config", modalities)?;
+        config.expect("module_output_name", name)?;
         for key in ["processing_kwargs", "model_args", "model_kwargs", "config_args", "config_kwargs"] {
             config.expect(key, serde_json::json!({}))?;
         }

@@ -69,9 +69,12 @@ fn of_transformers(config: &Config, network: &Config, channels: usize) -> Result
     config.expect("do_pad", false)?;
     config.expect("use_square_size", false)?;
 
+    // A step that is `null` is left out.
+    let is_on = |key, default| config.nullable(key, |key| config.or(key, default)).map(|step| step == Some(true));
+
     let mut crops = Vec::new();
     let mut resize = Some(size(config, "size", class.size, config.or("default_to_square", class.is_square)?)?);
-    if !config.or("do_resize", true)? {
+    if !is_on("do_resize", true)? {
         resize = None;
     } else if class == CONVNEXT {
         let Some(Resize::Shorter(side)) = resize else { return Err(config.invalid("size must have a shortest_edge")) };
@@ -81,13 +84,13 @@ fn of_transformers(config: &Config, network: &Config, channels: usize) -> Result
             crops.push(Crop { size: [side; 2], rounds_to_even: false });
         }
     }
-    if config.or("do_center_crop", class.crop.is_some())? {
+    if is_on("do_center_crop", class.crop.is_some())? {
         let Resize::Exactly(size) = size(config, "crop_size", class.crop.unwrap_or(0), true)? else {
             return Err(config.invalid("crop_size must have a height and a width"));
         };
         crops.push(Crop { size, rounds_to_even: false });
     }
-    let statistics = |key, default: [f32; 3], neutral: f32| match config.or("do_normalize", true)? {
+    let statistics = |key, default: [f32; 3], neutral: f32| match is_on("do_normalize", true)? {
         true => per_channel(config, key, default, channels),
         false => Ok(vec![neutral; channels]),
     };
@@ -95,7 +98,7 @@ fn of_transformers(config: &Config, network: &Config, channels: usize) -> Result
         resize,
         filter: config.look_up("resample", &config.or("resample", class.filter)?.to_string(), &FILTERS[..3])?,
         crops,
-        scale: if config.or("do_rescale", true)? { config.positive("rescale_factor", 1.0 / 255.0)? } else { 1.0 },
+        scale: if is_on("do_rescale", true)? { config.positive("rescale_factor", 1.0 / 255.0)? } else { 1.0 },
         mean: statistics("image_mean", class.statistics[0], 0.0)?,
         deviation: statistics("image_std", class.statistics[1], 1.0)?,
     }

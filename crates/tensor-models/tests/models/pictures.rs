@@ -113,3 +113,13 @@ fn timms_settings_and_labels_are_honoured() -> Result<()> {
     assert_refused(classifier.classify(&[picture(8, 8)?]), "eval()");
     Ok(())
 }
+
+#[test]
+fn a_step_that_is_null_is_left_out() -> Result<()> {
+    let steps = json!({"do_resize": null, "do_center_crop": null, "do_rescale": null, "do_normalize": null});
+    let folder = Folder(tempfile::tempdir()?).with("config.json", json!({"model_type": "clip"}))?;
+    let processor = ImageProcessor::load(folder.with("preprocessor_config.json", steps)?.0.path())?;
+    let pixels = processor.prepare(&Tensor::new([[[1u8, 2, 3]]], &tensor_cpu::device())?)?;
+    assert_eq!(pixels.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
+    Ok(())
+}

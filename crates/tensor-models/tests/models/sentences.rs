@@ -116,6 +116,12 @@ fn a_long_text_is_cut_only_where_the_model_or_the_caller_says_so() -> Result<()>
     let with =
         |settings: Value| embedder(&sentence_model(json!({}), &[])?.with("sentence_bert_config.json", settings)?);
     assert_eq!(with(json!({"processor_kwargs": {"model_max_length": 5}}))?.max_length(), 5);
+    let reading = |output| {
+        let text = json!({"method": "forward", "method_output_name": output});
+        with(json!({"modality_config": {"text": text}, "module_output_name": "token_embeddings"}))
+    };
+    reading("last_hidden_state")?;
+    assert_refused(reading("pooler_output"), "modality_config");
     assert_refused(with(json!({"tokenizer_args": {"padding_side": "left"}})), "padding_side");
 
     let early = Folder::of_bert(&bert(json!({"model_type": "distilbert", "hidden_dim": 12})))?
