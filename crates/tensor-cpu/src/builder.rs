@@ -122,6 +122,8 @@ impl Builder {
             Some(name) => Some(parse_isa(name)?),
             None => from_environment("TENSOR_ISA", parse_isa)?,
         };
+        // The workers read it when they start, which is too late for an error.
+        switch(crate::threads::MOVE_THREADS)?;
         let or_switch = |given: Option<bool>, name| if given.is_some() { Ok(given) } else { switch(name) };
         let winograd = or_switch(self.winograd, WINOGRAD)?;
         let rounds_activations = or_switch(self.rounds_activations, ROUND_ACTIVATIONS)?;

@@ -4,12 +4,14 @@
 //! should take a few microseconds at least, and a loop of one task costs nothing.
 
 mod disjoint;
+mod seats;
 mod team;
 
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 pub(crate) use disjoint::Disjoint;
+pub(crate) use seats::MOVE_THREADS;
 use team::Team;
 use tensor_core::backend::lock;
 use tensor_core::{Error, Result};

@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 
 use tensor_core::backend::lock;
 
+use super::seats::Seats;
+
 /// How long a waiting thread keeps its core. It covers the gap between two ops of a model.
 const SPIN: Duration = Duration::from_micros(30);
 /// Until then it offers the core to other threads, and after that it sleeps. Waking costs tens of microseconds.
@@ -38,6 +40,7 @@ struct Shared {
     /// For each thread, the unclaimed tasks `low half..high half`.
     shares: Box<[Padded<AtomicU64>]>,
     job: Padded<Job>,
+    seats: Seats,
     unfinished: Padded<AtomicUsize>,
     job_posted: Signal,
     job_finished: Signal,
@@ -57,7 +60,7 @@ impl Team {
     /// If the system refuses a thread, the others do its share.
     pub fn new(threads: usize) -> Team {
         let shares = (0..threads).map(|_| Padded::default()).collect();
-        let shared = Arc::new(Shared { shares, ..Shared::default() });
+        let shared = Arc::new(Shared { shares, seats: Seats::new(threads), ..Shared::default() });
         let spawn = |member| {
             let shared = Arc::clone(&shared);
             thread::Builder::new().name(format!("tensor-cpu-{member}")).spawn(move || shared.serve(member)).ok()
@@ -72,6 +75,7 @@ impl Team {
             return false;
         }
         let shared = &*self.shared;
+        shared.seats.take(0);
         shared.unfinished.0.store(tasks, Relaxed);
         shared.job.0.task.store((&raw const task).cast_mut().cast(), Relaxed);
         let boundary = |member: usize| (tasks as u64 * member as u64).div_ceil(shared.shares.len() as u64);
@@ -114,6 +118,7 @@ impl Shared {
             if self.dismissed.load(SeqCst) {
                 return;
             }
+            self.seats.take(member);
             self.take_part(member);
         }
     }
