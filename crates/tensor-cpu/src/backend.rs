@@ -6,9 +6,9 @@ use tensor_core::DType;
 use tensor_core::Result;
 use tensor_core::backend::inference::InferenceKernels;
 use tensor_core::backend::{
-    Attention, AttentionGradients, Backend, Blend, Buffer, CacheStep, Convolution, Factorizer, Fourier, FusedKernels,
-    HostMemory, Memory, NormGradients, NormStatistics, Outcome, Recurrence, RecurrenceGradients, RecurrenceInputs,
-    Rotation, RowNorm, Usage, View, ViewMut, Window,
+    Attention, AttentionGradients, Backend, Bags, Blend, Buffer, CacheStep, Convolution, Factorizer, Fourier,
+    FusedKernels, HostMemory, Memory, NormGradients, NormStatistics, Outcome, Recurrence, RecurrenceGradients,
+    RecurrenceInputs, Rotation, RowNorm, Sampling, Usage, View, ViewMut, Window,
 };
 
 use crate::memory::{Pool, bytes, bytes_mut};
@@ -112,7 +112,9 @@ impl FusedKernels for Cpu {
         output: ViewMut<'_>,
         statistics: NormStatistics<ViewMut<'_>>,
     ) -> Result<Outcome> {
-        self.offer_in_f32(norm.input.dtype, || norm::rows::forward(self, norm, bias, output, statistics))
+        let forward =
+            if norm.input.dtype == DType::F64 { norm::rows::forward::<f64> } else { norm::rows::forward::<f32> };
+        self.offer(|| forward(self, norm, bias, output, statistics))
     }
 
     fn row_norm_backward(
@@ -122,7 +124,8 @@ impl FusedKernels for Cpu {
         grad: View<'_>,
         gradients: NormGradients<'_>,
     ) -> Result<Outcome> {
-        self.offer_in_f32(grad.dtype, || norm::rows::backward(self, norm, statistics, grad, gradients))
+        let backward = if grad.dtype == DType::F64 { norm::rows::backward::<f64> } else { norm::rows::backward::<f32> };
+        self.offer(|| backward(self, norm, statistics, grad, gradients))
     }
 
     fn select_ranks(&self, input: View<'_>, descending: bool, first: usize, positions: ViewMut<'_>) -> Result<Outcome> {
@@ -180,7 +183,7 @@ impl FusedKernels for Cpu {
     }
 
     fn blend(&self, blend: Blend<'_>, output: ViewMut<'_>) -> Result<Outcome> {
-        self.offer_in_f32(output.dtype, || Ok(crate::blend::forward(self, blend, output)))
+        self.offer_in_f32(output.dtype, || crate::blend::forward(self, blend, output))
     }
 
     fn blend_backward(
@@ -190,7 +193,47 @@ impl FusedKernels for Cpu {
         input: ViewMut<'_>,
         weights: Option<ViewMut<'_>>,
     ) -> Result<Outcome> {
-        self.offer_in_f32(grad.dtype, || Ok(crate::blend::backward(self, blend, grad, input, weights)))
+        self.offer_in_f32(grad.dtype, || crate::blend::backward(self, blend, grad, input, weights))
+    }
+
+    fn sample(&self, sampling: Sampling<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_in_f32(output.dtype, || Ok(crate::sampling::forward(self, sampling, output)))
+    }
+
+    fn sample_backward(
+        &self,
+        sampling: Sampling<'_>,
+        grad: View<'_>,
+        pictures: Option<ViewMut<'_>>,
+        positions: Option<[ViewMut<'_>; 2]>,
+    ) -> Result<Outcome> {
+        self.offer_in_f32(grad.dtype, || Ok(crate::sampling::backward(self, sampling, grad, pictures, positions)))
+    }
+
+    fn reduce_bags(&self, bags: Bags<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer(|| Ok(crate::bags::reduce(self, bags, output)))
+    }
+
+    fn squared_distances(&self, rows: View<'_>, columns: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer_in_f32(rows.dtype, || Ok(crate::distances::squared(self, rows, columns, output)))
+    }
+
+    fn squared_distances_backward(
+        &self,
+        rows: View<'_>,
+        columns: View<'_>,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        self.offer_in_f32(rows.dtype, || Ok(crate::distances::gradient(self, rows, columns, grad, result)))
+    }
+
+    fn complex_product(&self, left: View<'_>, right: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        self.offer(|| Ok(crate::complex_product::multiply(self, left, right, output)))
+    }
+
+    fn running_extreme(&self, input: View<'_>, greatest: bool, positions: ViewMut<'_>) -> Result<Outcome> {
+        self.offer(|| Ok(reduce::scan::running_extreme(self, input, greatest, positions)))
     }
 
     fn adaptive_mean(&self, source: View<'_>, is_gradient: bool, output: ViewMut<'_>) -> Result<Outcome> {

@@ -5,7 +5,8 @@ use tensor_core::DType::{self, *};
 use tensor_core::backend::Class;
 use tensor_core::{bf16, f16};
 
-use crate::simd::{Float, Isa, Simd, Vector, dispatch};
+use crate::copy::with_bits;
+use crate::simd::{Float, Isa, Real, Simd, Vector, dispatch};
 
 #[inline(never)]
 fn each<A: Pod, B: Pod>(source: &[u8], target: &mut [u8], convert: impl Fn(A) -> B) {
@@ -41,13 +42,13 @@ pub(crate) fn widen(isa: Isa, dtype: DType, source: &[u8], class: Class, target:
         ($T:ty) => {
             match dtype {
                 Bool | U8 => common(isa, source, target, |x: u8| x as $T),
-                I8 => each(source, target, |x: i8| x as $T),
+                I8 => common(isa, source, target, |x: i8| x as $T),
                 U16 => each(source, target, |x: u16| x as $T),
-                I16 => each(source, target, |x: i16| x as $T),
+                I16 => common(isa, source, target, |x: i16| x as $T),
                 U32 => each(source, target, |x: u32| x as $T),
                 I32 => common(isa, source, target, |x: i32| x as $T),
                 U64 => each(source, target, |x: u64| x as $T),
-                I64 => each(source, target, |x: i64| x as $T),
+                I64 => common(isa, source, target, |x: i64| x as $T),
                 _ => unreachable!("an integer class never loads a float"),
             }
         };
@@ -56,10 +57,10 @@ pub(crate) fn widen(isa: Isa, dtype: DType, source: &[u8], class: Class, target:
         _ if dtype == class.dtype() => target.copy_from_slice(source),
         (F16, Class::F32) => vectors::<f16, f32>(isa, source, target),
         (BF16, Class::F32) => vectors::<bf16, f32>(isa, source, target),
-        (F64, Class::F32) => each(source, target, |x: f64| x as f32),
+        (F64, Class::F32) => common(isa, source, target, |x: f64| x as f32),
         (F16, Class::F64) => each(source, target, f16::to_f64),
         (BF16, Class::F64) => each(source, target, |x: bf16| f64::from(x.to_f32())),
-        (F32, Class::F64) => each(source, target, |x: f32| f64::from(x)),
+        (F32, Class::F64) => common(isa, source, target, |x: f32| f64::from(x)),
         (_, Class::F32) => to!(f32),
         (_, Class::F64) => to!(f64),
         (_, Class::I64 | Class::U64) => to!(i64),
@@ -73,14 +74,14 @@ pub(crate) fn narrow(isa: Isa, class: Class, source: &[u8], dtype: DType, target
             match dtype {
                 Bool => common(isa, source, target, |x: $T| u8::from(x != 0 as $T)),
                 U8 | I8 => common(isa, source, target, |x: $T| x as i64 as u8),
-                U16 | I16 => each(source, target, |x: $T| x as i64 as u16),
+                U16 | I16 => common(isa, source, target, |x: $T| x as i64 as u16),
                 U32 | I32 => common(isa, source, target, |x: $T| x as i64 as u32),
                 U64 => each(source, target, |x: $T| x as u64),
                 I64 => each(source, target, |x: $T| x as i64),
                 F16 => each(source, target, |x: $T| f16::from_f32(x as f32)),
                 BF16 => each(source, target, |x: $T| bf16::from_f32(x as f32)),
-                F32 => each(source, target, |x: $T| x as f32),
-                _ => each(source, target, |x: $T| x as f64),
+                F32 => common(isa, source, target, |x: $T| x as f32),
+                _ => common(isa, source, target, |x: $T| x as f64),
             }
         };
     }
@@ -88,6 +89,12 @@ pub(crate) fn narrow(isa: Isa, class: Class, source: &[u8], dtype: DType, target
         _ if dtype == class.dtype() => target.copy_from_slice(source),
         (Class::F32, F16) => vectors::<f32, f16>(isa, source, target),
         (Class::F32, BF16) => vectors::<f32, bf16>(isa, source, target),
+        (Class::F32, _) if is_truncated(dtype) && fit_i32::<f32>(isa, source) => {
+            truncate::<f32>(isa, source, dtype, target)
+        }
+        (Class::F64, _) if is_truncated(dtype) && fit_i32::<f64>(isa, source) => {
+            truncate::<f64>(isa, source, dtype, target)
+        }
         (Class::F32, _) => from!(f32),
         (Class::F64, _) => from!(f64),
         (Class::U64, F16 | BF16 | F32 | F64) => from!(u64),
@@ -95,7 +102,25 @@ pub(crate) fn narrow(isa: Isa, class: Class, source: &[u8], dtype: DType, target
     }
 }
 
-/// Between bools and integers of up to 32 bits. Integers wrap, and any that is not 0 is true.
+/// A negative float saturates as a `u64`, and wraps as any other integer.
+fn is_truncated(dtype: DType) -> bool {
+    dtype.is_integer() && dtype != U64
+}
+
+fn fit_i32<T: Real>(isa: Isa, source: &[u8]) -> bool {
+    let (values, limit) = (cast_slice::<_, T>(source), T::from_f64(f64::from(1 << 30) * 2.0));
+    dispatch!(isa, S => values.iter().fold(0, |count, &x| count + u32::from((x < limit) & (x > -limit)))) as usize
+        == values.len()
+}
+
+/// For floats that [`fit_i32`]. The saturating conversion is not vectorised.
+#[allow(unsafe_code)]
+fn truncate<T: Real>(isa: Isa, source: &[u8], dtype: DType, target: &mut [u8]) {
+    // SAFETY: each is finite and in range.
+    with_bits!(dtype.size(), Bits => common(isa, source, target, |x: T| unsafe { x.to_f64().to_int_unchecked::<i32>() } as Bits));
+}
+
+/// Between bools and integers. Integers wrap, and any that is not 0 is true.
 pub(crate) fn resize_integers(isa: Isa, from: DType, source: &[u8], to: DType, target: &mut [u8]) {
     macro_rules! from {
         ($T:ty) => {
@@ -109,6 +134,8 @@ pub(crate) fn resize_integers(isa: Isa, from: DType, source: &[u8], to: DType, t
     }
     match from {
         _ if from.size() == to.size() && to != Bool => target.copy_from_slice(source),
+        _ if from.size() == 8 => narrow(isa, Class::I64, source, to, target),
+        _ if to.size() == 8 => widen(isa, from, source, Class::I64, target),
         Bool | U8 => from!(u8),
         I8 => from!(i8),
         U16 => from!(u16),

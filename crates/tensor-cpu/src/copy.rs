@@ -48,6 +48,9 @@ pub(crate) fn copy(cpu: &Cpu, source: View<'_>, mut target: ViewMut<'_>) {
 /// The slices hold every element that the walk addresses.
 fn copy_elements<T: Pod + Send + Sync>(cpu: &Cpu, mut walk: Walk<2>, source: &[T], target: &mut [T]) {
     let (inner, target) = (walk.inner(), Disjoint::new(target));
+    if let Some(table) = ShortAxes::take(&mut walk) {
+        return table.copy(cpu, &walk, source, &target);
+    }
     let along_source = walk.axes().iter().position(|axis| axis.strides[0] == 1);
     let Some(across) = along_source.filter(|_| inner.strides[0] > 1 && inner.strides[1] == 1) else {
         return copy_runs(cpu, walk, source, &target);
@@ -76,6 +79,53 @@ fn copy_elements<T: Pod + Send + Sync>(cpu: &Cpu, mut walk: Walk<2>, source: &[T
             }
         }
     });
+}
+
+/// Innermost axes that are too short for runs or transposes, and together consecutive in the target: where each of
+/// their elements lies in the source.
+struct ShortAxes(Vec<usize>);
+
+impl ShortAxes {
+    /// The offsets of a longer table would take longer to find than they save.
+    const MOST_ELEMENTS: usize = 512;
+    const FEWEST_USES: usize = 16;
+
+    /// Takes them out of the walk, if there are several.
+    fn take(walk: &mut Walk<2>) -> Option<ShortAxes> {
+        let (mut elements, most) = (1, Self::MOST_ELEMENTS.min(walk.numel() / Self::FEWEST_USES));
+        let count = walk
+            .axes()
+            .iter()
+            .take_while(|axis| {
+                let joins = axis.size < SQUARE && axis.strides[1] == elements && elements * axis.size <= most;
+                elements *= axis.size;
+                joins
+            })
+            .count();
+        let has_runs = walk.inner().strides[0] <= 1 && walk.inner().size >= SQUARE / 2;
+        if count < 2 || has_runs {
+            return None;
+        }
+        let mut offsets = vec![0];
+        for _ in 0..count {
+            let (size, [stride, _]) = walk.pop_inner();
+            offsets = (0..size).flat_map(|at| offsets.iter().map(move |offset| offset + at * stride)).collect();
+        }
+        Some(ShortAxes(offsets))
+    }
+
+    fn copy<T: Pod + Send + Sync>(&self, cpu: &Cpu, walk: &Walk<2>, source: &[T], target: &Disjoint<'_, T>) {
+        let (offsets, [from_step, to_step]) = (&self.0[..], walk.inner().strides);
+        cpu.threads.for_each_range(walk.numel(), TASK_BYTES / size_of::<T>() / offsets.len(), |positions| {
+            walk.for_each_run(positions, |[from, to], length| {
+                for (from, to) in (0..length).map(|at| (from + at * from_step, to + at * to_step)) {
+                    // SAFETY: no other position of the walk has these targets.
+                    let (source, targets) = (&source[from..], unsafe { target.slice(to..to + offsets.len()) });
+                    targets.iter_mut().zip(offsets).for_each(|(target, &offset)| *target = source[offset]);
+                }
+            });
+        });
+    }
 }
 
 /// Goes along the innermost axis, or if that is very short, several times along the next.

@@ -66,7 +66,7 @@ impl<'a> Indices<'a> {
     }
 }
 
-fn all_below(cpu: &Cpu, values: &[u64], size: u64) -> bool {
+pub(crate) fn all_below(cpu: &Cpu, values: &[u64], size: u64) -> bool {
     let verdict = AtomicBool::new(true);
     cpu.threads.for_each_range(values.len(), TASK, |part| {
         // A size is under 2^63, so the top bit tells, in arithmetic that every instruction set has.

@@ -3,14 +3,17 @@
 //! [`device`] is all that most programs need. [`Builder`] makes a separate device with its own settings.
 
 mod alignment;
-mod as_f32;
+mod as_real;
 mod attention;
 mod backend;
+mod bags;
 mod blend;
 mod builder;
+mod complex_product;
 mod conv;
 mod convert;
 mod copy;
+mod distances;
 mod fft;
 #[cfg(test)]
 mod fixture;
@@ -29,6 +32,7 @@ mod quantized;
 mod recurrence;
 mod reduce;
 mod rotary;
+mod sampling;
 mod search;
 mod simd;
 mod threads;

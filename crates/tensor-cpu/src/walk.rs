@@ -41,6 +41,12 @@ impl<const N: usize> Walk<N> {
         Walk { axes }
     }
 
+    /// Of operands that are all contiguous.
+    #[inline]
+    pub fn line(size: usize) -> Self {
+        Walk { axes: SmallVec::from_buf_and_len([Axis { size, strides: [1; N] }; 4], 1) }
+    }
+
     /// Innermost first.
     #[inline]
     pub fn axes(&self) -> &[Axis<N>] {

@@ -113,7 +113,7 @@ impl Adapter {
     pub fn supports(&self, dtype: DType) -> bool {
         // Panels of `f64` in the matrix product need more workgroup memory than the 16 KiB that every adapter has.
         let has_doubles = self.features.contains(DOUBLES) && self.limits.max_compute_workgroup_storage_size >= 32 << 10;
-        dtype.real() != DType::F64 || has_doubles
+        tensor_core::backend::has_kernels(dtype.real()) && (dtype.real() != DType::F64 || has_doubles)
     }
 
     /// Whether sums and maxima use subgroup operations.

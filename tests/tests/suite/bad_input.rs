@@ -143,3 +143,12 @@ fn a_view_too_large_for_a_result_is_refused_before_it_is_read() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn on_the_cpu_a_pooling_window_far_larger_than_its_input_takes_no_memory() -> tensor_core::Result<()> {
+    let picture = Tensor::new([[[1.0f32, 2.0, 6.0]]], &tensor_cpu::device())?;
+    let window = tensor_core::PoolOptions::new([1, i32::MAX]).with_padding([0, i32::MAX / 2]).with_stride(1);
+    assert_eq!(picture.max_pool2d(window)?.to_vec::<f32>()?, [6.0; 3]);
+    assert_eq!(picture.avg_pool2d(window.with_count_include_pad(false))?.to_vec::<f32>()?, [3.0; 3]);
+    Ok(())
+}

@@ -1,7 +1,10 @@
 //! Each fused kernel and its backward pass, against core's composition of the op, run in `f64` on the CPU.
 
 use tensor_core::autograd::Backward;
-use tensor_core::{AttentionOptions, ConvOptions, DType, Device, PoolOptions, Result, Rng, Tensor, internal};
+use tensor_core::{
+    AttentionOptions, BagMode, BagOptions, ConvOptions, DType, Device, GridMode, GridOptions, GridPadding,
+    InterpolateMode, PoolOptions, Result, Rng, Tensor, internal,
+};
 
 use crate::expect::{assert_within, counting, rows, values};
 
@@ -56,7 +59,44 @@ fn cycle(shape: &[usize], period: usize, like: &Tensor) -> Result<Tensor> {
     counting(shape, like.device())?.remainder(period)?.cast(DType::I64)
 }
 
+/// A grid of sixteenths, some outside the picture. None lies where rounding would choose the pixel.
+fn sample(pictures: &Tensor, noise: &Tensor, options: GridOptions) -> Result<Tensor> {
+    let sixteenths = cycle(noise.dims(), 41, noise)?.mul(17)?.remainder(41)?.sub(20)?.cast(noise.dtype())?;
+    pictures.grid_sample(&noise.sub(noise.detach())?.add(sixteenths.add(0.25)?.div(16)?)?, options)
+}
+
+/// Bags of unequal sizes, one of them empty and one of padding alone.
+fn bags(table: &Tensor, mode: BagMode) -> Result<Tensor> {
+    let offsets = Tensor::new([0i64, 3, 3, 4, 30], table.device())?;
+    let options = BagOptions::new(mode).with_offsets(&offsets).with_padding_index(3);
+    let indices = cycle(&[50], 11, table)?;
+    // Without a gradient it takes another kernel.
+    table.embedding_bag(&indices, options.clone())?.add(table.detach().embedding_bag(&indices, options)?)
+}
+
+/// In `f32` at least, since there are no complex halves.
+fn complex_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let complex = |parts: &Tensor| parts.cast(parts.dtype().promote(DType::F32)?)?.view_as_complex();
+    complex(a)?.mul(complex(b)?)?.view_as_real()?.cast(a.dtype())
+}
+
 rows! {
+    log_softmax_along_a_strided_dimension: |x [3, 21, 500]| x.log_softmax(1);
+    class_losses_of_few_classes: |x [150, 21]| internal::class_losses(x, &cycle(&[150], 21, x)?);
+    bilinear_samples: |x [2, 3, 8, 16], g [2, 9, 11, 2]| sample(x, g, GridOptions::new());
+    bicubic_samples: |x [2, 2, 8, 16], g [2, 9, 11, 2]| sample(x, g, GridOptions::new().with_mode(GridMode::Bicubic));
+    reflected_samples: |x [1, 1, 8, 16], g [1, 3, 70, 2]| sample(x, g, GridOptions::new().with_padding(GridPadding::Reflection));
+    nearest_samples: |x [2, 3, 8, 16]| {
+        sample(x, &Tensor::zeros([2, 50, 50, 2], x.dtype(), x.device())?, GridOptions::new().with_mode(GridMode::Nearest))
+    };
+    linear_resampling: |x [3, 13, 9, 21]| x.interpolate([14, 37], InterpolateMode::Linear { align_corners: false });
+    cubic_shrinking: |x [1, 2, 19, 21]| x.interpolate([7, 5], InterpolateMode::Cubic { align_corners: true });
+    bag_sums: |table [11, 85]| bags(table, BagMode::Sum);
+    bag_means: |table [11, 7]| bags(table, BagMode::Mean);
+    bag_maxima: |table [11, 70]| bags(table, BagMode::Max);
+    distances: |a [2, 1, 37, 7], b [3, 45, 7]| a.cdist(b, 2.0);
+    complex_products: |a [3, 5, 7, 2], b [5, 7, 2]| complex_product(b, a);
+    running_maxima: |x [5, 40, 9]| x.cummax(1)?.0.add(x.cummin(2)?.0);
     softmax: |x [5, 131]| x.softmax(1);
     softmax_along_a_strided_dimension: |x [2, 9, 35]| x.softmax(1);
     log_softmax: |x [3, 1030]| x.log_softmax(-1);

@@ -18,7 +18,7 @@ fn bin(signal: &[f64], bin: usize) -> [f64; 2] {
 
 #[test]
 fn every_kind_of_length_gives_the_defining_sums() -> Result<()> {
-    for length in [1, 2, 3, 4, 6, 7, 10, 13, 22, 37, 49, 64, 74, 105, 400, 1009, 8200] {
+    for length in [1, 2, 3, 4, 6, 7, 10, 13, 22, 37, 49, 64, 74, 105, 400, 1009, 1024, 2100, 8200, 19_600] {
         // More signals than a vector has lanes, and no multiple of them.
         let rows = if length < 500 { 19 } else { 2 };
         let parts = Rng::new(length as u64).normal([rows, length, 2], DType::F32, &device())?;

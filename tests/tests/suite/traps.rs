@@ -276,3 +276,24 @@ fn a_launch_may_have_more_than_65535_blocks() -> Result<()> {
     assert_eq!(twos.cast(DType::I32)?.sum(0)?.item::<i64>()?, 33_553_922);
     Ok(())
 }
+
+#[test]
+fn the_gradient_of_enlarging_is_an_accurate_sum_for_any_factor_and_dtype() -> Result<()> {
+    let pixel = Tensor::ones([1, 1, 1, 1], DType::F32, &device())?;
+    let enlarged = |x: &Tensor, side: usize| x.upsample_nearest2d([side, side]);
+    let many = gradients(&[&pixel], |x| enlarged(&x[0], 300)?.mul(0.1)?.sum(..))?;
+    assert_within(&many[0].div(9000)?, &[1.0], 1e-5);
+    let complex = gradients(&[&pixel.cast(DType::C64)?], |x| enlarged(&x[0], 2)?.real()?.sum(..))?;
+    assert_eq!(complex[0].view_as_real()?.to_vec::<f32>()?, [4.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_cumprod_survives_products_that_the_seed_takes_out_of_range() -> Result<()> {
+    for (first, seed) in [(1e-30f32, 1e-20), (1e30, 1e10)] {
+        let x = Tensor::new([first, 1.0], &device())?;
+        let gradient = gradients(&[&x], |x| x[0].cumprod(0)?.get(0)?.mul(seed))?;
+        assert_within(&gradient[0].div(seed)?, &[1.0, 0.0], 1e-5);
+    }
+    Ok(())
+}

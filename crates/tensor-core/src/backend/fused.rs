@@ -2,7 +2,10 @@
 
 #![allow(unused_variables, reason = "the defaults decline, and the names document the arguments")]
 
-use super::{Draw, Recurrence, RecurrenceGradients, RecurrenceInputs, View, ViewMut};
+use super::{
+    Attention, AttentionGradients, CacheStep, Recurrence, RecurrenceGradients, RecurrenceInputs, Rotation, View,
+    ViewMut,
+};
 use crate::Result;
 
 /// A kernel that declines has written nothing.
@@ -11,35 +14,6 @@ use crate::Result;
 pub enum Outcome {
     Done,
     Declined,
-}
-
-/// Turns pair `i` of a row at position `p` by `(p + offset) * steps[i]`, which wraps, in 2^-64 of a turn, and multiplies
-/// it by `factor`. The pair is the features `i` and `i + steps.len()`; those beyond all pairs stay as they are.
-#[derive(Clone, Copy)]
-pub struct Rotation<'a> {
-    pub steps: &'a [i64],
-    /// `i64`, `[batch, rows]`, in any layout.
-    pub positions: View<'a>,
-    pub offset: i64,
-    pub factor: f64,
-}
-
-/// New positions of a cache. Row `r` of item `b` stands at `start + starts[b] + r`: that is its position for a
-/// [`Rotation`] by `steps`, `offset` and `factor`, and its place in the cache, which has room for it.
-#[derive(Clone, Copy)]
-pub struct CacheStep<'a> {
-    /// `[batch, heads, rows, width]`, in any layout, like the next two.
-    pub query: View<'a>,
-    /// `[batch, key_heads, rows, width]`
-    pub key: View<'a>,
-    /// With the shape of `key`.
-    pub value: View<'a>,
-    pub start: usize,
-    /// `i64` `[batch]`, contiguous.
-    pub starts: Option<View<'a>>,
-    pub steps: &'a [i64],
-    pub offset: i64,
-    pub factor: f64,
 }
 
 /// A window that slides over depth, height and width. Ops with fewer dimensions have leading ones of size 1.
@@ -64,6 +38,32 @@ pub struct Blend<'a> {
     /// `i64` `[outer or 1, count, taps]`, each under `size`. A tap of -1 is left out.
     pub rows: View<'a>,
     pub weights: View<'a>,
+}
+
+/// Pictures, and where to read them. Pixel `i` lies at position `i`, and all outside a picture is 0.
+#[derive(Clone, Copy)]
+pub struct Sampling<'a> {
+    /// `[n, channels, height, width]`
+    pub pictures: View<'a>,
+    /// Along the width and along the height, each `[n, count]`.
+    pub positions: [View<'a>; 2],
+    /// The pixels that are read along each: 1 for the nearest, 2 for a linear and 4 for a cubic filter.
+    pub taps: usize,
+}
+
+/// Bag `b` is the table's rows `indices[bounds[b]..bounds[b + 1]]`.
+#[derive(Clone, Copy)]
+pub struct Bags<'a> {
+    /// `[rows, width]`
+    pub table: View<'a>,
+    /// `i64`, like the bounds. Neither has been checked: a kernel declines what is not valid.
+    pub indices: View<'a>,
+    pub bounds: View<'a>,
+    /// A factor for each index.
+    pub weights: Option<View<'a>>,
+    /// A row that counts as absent.
+    pub skipped: Option<usize>,
+    pub averages: bool,
 }
 
 /// A discrete Fourier transform of `length` samples, times `scale`.
@@ -123,79 +123,6 @@ pub struct NormGradients<'a> {
     pub input: Option<ViewMut<'a>>,
     pub weight: Option<ViewMut<'a>>,
     pub bias: Option<ViewMut<'a>>,
-}
-
-/// Query `i` sees the keys `i + lowest..=i + highest`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Band {
-    pub lowest: i64,
-    pub highest: i64,
-}
-
-impl Band {
-    /// A bound that hides nothing, however the band is shifted.
-    pub const FAR: i64 = 1 << 61;
-    /// A greater shift counts as this one, so that no sum of bounds, shifts and positions overflows.
-    pub const MAX_SHIFT: i64 = 1 << 60;
-    pub const ALL: Band = Band { lowest: -Band::FAR, highest: Band::FAR };
-
-    /// For queries that stand `shift` positions later.
-    pub fn shifted(self, shift: i64) -> Band {
-        let shift = shift.clamp(-Band::MAX_SHIFT, Band::MAX_SHIFT);
-        Band { lowest: self.lowest + shift, highest: self.highest + shift }
-    }
-}
-
-/// Dropout of the weights `[batch, heads, queries, keys]`: the one at the row-major position `i` meets word `i` of `draw`.
-#[derive(Clone, Copy, Debug)]
-pub struct AttentionDropout {
-    pub p: f64,
-    pub draw: Draw,
-}
-
-impl AttentionDropout {
-    /// A weight is kept if the top 24 bits of its word are at least this: if its uniform `f32` is at least `p`.
-    pub fn threshold(self) -> u32 {
-        (self.p as f32 * (1 << 24) as f32).ceil() as u32
-    }
-
-    /// What a kept weight is multiplied by.
-    pub fn gain(self) -> f64 {
-        if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 }
-    }
-}
-
-/// `dropout(softmax(soft_cap(scale * query @ key^T) + mask)) @ value`. A query that sees no key gives zeros, and has no
-/// gradient.
-///
-/// All views, outputs and gradients too, have unit stride along the last dimension and any stride along the others;
-/// the mask has any layout. Query head `h` uses key head `h / (heads / key_heads)`.
-#[derive(Clone, Copy)]
-pub struct Attention<'a> {
-    /// `[batch, heads, queries, width]`
-    pub query: View<'a>,
-    /// `[batch, key_heads, keys, width]`
-    pub key: View<'a>,
-    /// `[batch, key_heads, keys, value_width]`
-    pub value: View<'a>,
-    /// Broadcast to `[batch, heads, queries, keys]`: bool, where true is visible, or added, in the query's dtype or widened.
-    pub mask: Option<View<'a>>,
-    pub band: Band,
-    /// `i64` `[batch]`, with any stride: how far each row's band is [`shifted`](Band::shifted).
-    pub shifts: Option<View<'a>>,
-    /// `i64` `[batch]`, with any stride and any values. Keys and values from there on are not read, and their gradients
-    /// are 0.
-    pub key_lengths: Option<View<'a>>,
-    pub scale: f64,
-    /// If given, a scaled product `s` becomes `cap * tanh(s / cap)`.
-    pub soft_cap: Option<f64>,
-    pub dropout: Option<AttentionDropout>,
-}
-
-pub struct AttentionGradients<'a> {
-    pub query: ViewMut<'a>,
-    pub key: ViewMut<'a>,
-    pub value: ViewMut<'a>,
 }
 
 /// Attention aside, every view is contiguous. The views of a call have one float dtype, except that statistics are
@@ -352,6 +279,54 @@ pub trait FusedKernels {
         input: ViewMut<'_>,
         weights: Option<ViewMut<'_>>,
     ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// `output` is `[n, channels, count]`.
+    fn sample(&self, sampling: Sampling<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    fn sample_backward(
+        &self,
+        sampling: Sampling<'_>,
+        grad: View<'_>,
+        pictures: Option<ViewMut<'_>>,
+        positions: Option<[ViewMut<'_>; 2]>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Fills `[bags, width]` with each bag's sum or mean, which is 0 for an empty one. An `i64` output gets the table's
+    /// row that holds the first maximum instead, or -1.
+    fn reduce_bags(&self, bags: Bags<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// From each row of `[batch, m, k]` to each column of `[batch, k, n]`, as sums of squared differences.
+    fn squared_distances(&self, rows: View<'_>, columns: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// The gradient of `rows`. With all three transposed and the first two swapped, that of the columns.
+    fn squared_distances_backward(
+        &self,
+        rows: View<'_>,
+        columns: View<'_>,
+        grad: View<'_>,
+        result: ViewMut<'_>,
+    ) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Multiplies complex numbers that are pairs of `f32` or `f64`. `right` starts again when it ends.
+    fn complex_product(&self, left: View<'_>, right: View<'_>, output: ViewMut<'_>) -> Result<Outcome> {
+        Ok(Outcome::Declined)
+    }
+
+    /// Along the middle of `[outer, length, inner]`, the `i64` position of the greatest or least value so far. The last
+    /// of equal values wins, and NaN beats any number. The input may have any dtype.
+    fn running_extreme(&self, input: View<'_>, greatest: bool, positions: ViewMut<'_>) -> Result<Outcome> {
         Ok(Outcome::Declined)
     }
 

@@ -18,6 +18,7 @@
 
 #![allow(missing_docs, reason = "names suffice for most of this internal interface; contracts are documented")]
 
+mod attention;
 mod axis;
 mod factorize;
 mod fused;
@@ -34,11 +35,12 @@ mod view;
 use std::any::Any;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use attention::{Attention, AttentionDropout, AttentionGradients, Band, CacheStep, Rotation};
 pub use axis::Axis;
 pub use factorize::{Factorization, Factorize, Factorizer};
 pub use fused::{
-    Attention, AttentionDropout, AttentionGradients, Band, Blend, CacheStep, Convolution, Fourier, FourierKind,
-    FusedKernels, NormGradients, NormStatistics, Outcome, Rotation, RowNorm, Window,
+    Bags, Blend, Convolution, Fourier, FourierKind, FusedKernels, NormGradients, NormStatistics, Outcome, RowNorm,
+    Sampling, Window,
 };
 pub use idle_blocks::{IdleBlocks, SizeClass, SizeClasses};
 pub use memory::{Buffer, Download, HostMemory, Memory, Usage};
@@ -65,8 +67,8 @@ pub trait Backend:
     fn name(&self) -> &str;
 
     /// Core refuses to make a tensor of a dtype that the device lacks.
-    fn supports(&self, _dtype: DType) -> bool {
-        true
+    fn supports(&self, dtype: DType) -> bool {
+        has_kernels(dtype)
     }
 
     fn factorizer(&self) -> Factorizer<'_>;
@@ -112,3 +114,14 @@ macro_rules! __with_element {
 }
 
 pub use __with_element as with_element;
+
+/// Whether every backend's kernels know the dtype. They tell these apart by kind and size, so a new one must be refused
+/// here until they do.
+pub const fn has_kernels(dtype: DType) -> bool {
+    use DType::*;
+    match dtype {
+        Bool | U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64 | F16 | BF16 | F32 | F64 => true,
+        // Backends see their parts.
+        C64 | C128 => false,
+    }
+}

@@ -22,10 +22,12 @@ impl Class {
     #[inline]
     pub const fn of(dtype: DType) -> Class {
         match dtype {
-            DType::F16 | DType::BF16 | DType::F32 => Class::F32,
-            DType::F64 => Class::F64,
+            DType::F16 | DType::BF16 | DType::F32 | DType::C64 => Class::F32,
+            DType::F64 | DType::C128 => Class::F64,
             DType::U64 => Class::U64,
-            _ => Class::I64,
+            DType::Bool | DType::U8 | DType::I8 | DType::U16 | DType::I16 | DType::U32 | DType::I32 | DType::I64 => {
+                Class::I64
+            }
         }
     }
 

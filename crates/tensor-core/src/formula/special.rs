@@ -89,7 +89,8 @@ impl<'f> Expr<'f> {
         let log = (-a).log1p() + a.log1p();
         let middle = log * 0.5 + 2.0 / (PI * WINITZKI);
         let mut y = a.lt(0.1).select(a / FRAC_2_SQRT_PI, ((middle.square() - log / WINITZKI).sqrt() - middle).sqrt());
-        for _ in 0..2 + usize::from(self.is_double()) {
+        // The guess has three digits, and each of Halley's steps triples them.
+        for _ in 0..1 + usize::from(self.is_double()) {
             let step = a.lt(0.5).select(y.erf() - a, 1.0 - a - y.erfc()) * y.square().exp() / FRAC_2_SQRT_PI;
             y = y - step / (y * step + 1.0);
         }
@@ -108,12 +109,14 @@ impl<'f> Expr<'f> {
         }
         let t = x.lt(0.5).select(x, x.lt(1.5).select(x - 1.0, reduced - 2.0));
         let terms = &LGAMMA_AT_TWO[..if self.is_double() { 26 } else { 12 }];
-        let shift = x.lt(1.5).select(-x.log() - x.lt(0.5).select(x.log1p(), 0.0), product.log());
-        let small = t.polynomial(terms.iter().copied()) * t + shift;
+        // One logarithm serves every range.
+        let is_small = x.lt(STIRLING_FROM as f64);
+        let log = x.lt(1.5).select(x.lt(0.5).select(x.square() + x, x), is_small.select(product, x)).log();
+        let small = t.polynomial(terms.iter().copied()) * t + x.lt(1.5).select(-log, log);
 
         let series = (1..=BERNOULLI.len()).map(|k| BERNOULLI[k - 1] / (2 * k * (2 * k - 1)) as f64);
-        let large = (x - 0.5) * (x.log() - 1.0) + ((1.0 / x.square()).polynomial(series) / x + 0.5 * (TAU.ln() - 1.0));
-        let positive = x.lt(STIRLING_FROM as f64).select(small, large);
+        let large = (x - 0.5) * (log - 1.0) + ((1.0 / x.square()).polynomial(series) / x + 0.5 * (TAU.ln() - 1.0));
+        let positive = is_small.select(small, large);
         let reflected = PI.ln() - x.log() - ((x - x.round()) * PI).sin().abs().log() - positive;
         x.eq(f64::INFINITY).select(x, self.lt(0.0).select(reflected, positive)).with_slope(self, self.digamma())
     }

@@ -59,11 +59,13 @@ fn composed(input: &Tensor, rows: &Tensor, weights: &Tensor) -> Result<Tensor> {
     let term = |first: usize| -> Result<Tensor> {
         let width = group.min(taps - first);
         let (rows, weights) =
-            (rows.narrow(2, first, width)?.unsqueeze(3)?, weights.narrow(2, first, width)?.unsqueeze(3)?);
-        let index = rows.clamp_min(0)?.flatten(1, 2)?.expanded(&[outer, count * width, inner])?;
-        let gathered = input.gather(1, &index)?.unflatten(1, [count, width])?;
+            (rows.narrow(2, first, width)?.flatten(1, 2)?, weights.narrow(2, first, width)?.flatten(1, 2)?);
+        let (rows, weights) = (rows.unsqueeze(2)?, weights.unsqueeze(2)?);
+        let gathered = input.gather(1, &rows.clamp_min(0)?.expanded(&[outer, count * width, inner])?)?;
         // A tap that is left out must not spread an infinity or a NaN.
-        rows.ge(0)?.where_cond(gathered, 0.0)?.mul(rows.ge(0)?.where_cond(weights, 0.0)?)?.sum(2)
+        let is_kept = rows.ge(0)?;
+        let terms = is_kept.where_cond(gathered, 0.0)?.mul(is_kept.where_cond(weights, 0.0)?)?;
+        if width == 1 { Ok(terms) } else { terms.unflatten(1, [count, width])?.sum(2) }
     };
     (group..taps).step_by(group).try_fold(term(0)?, |sum, first| sum.add(term(first)?))
 }

@@ -4,6 +4,7 @@
 //! of complex numbers, and the gradient of one is that of its real part plus `i` times that of its imaginary part.
 
 mod formulas;
+mod pairs;
 
 pub(super) use formulas::{arithmetic, function};
 

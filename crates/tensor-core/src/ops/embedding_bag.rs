@@ -1,8 +1,11 @@
 //! Looking up bags of rows, and reducing each.
 
 use crate::args::resolve_index;
+use crate::autograd::is_recording;
+use crate::backend::Bags;
 use crate::call::op;
 use crate::error::{Result, bail, ensure};
+use crate::value::Fresh;
 use crate::{DType, ScatterReduce, Tensor};
 
 /// How [`Tensor::embedding_bag`] reduces a bag.
@@ -63,6 +66,13 @@ impl Tensor {
         op("embedding_bag", (self, indices, offsets, weights), || {
             let ((count, width), flat) = (self.dims2()?, indices.reshape(-1)?);
             self.check_float()?;
+            if let Some(weights) = weights {
+                ensure!(*mode == BagMode::Sum, InvalidArgument, "weights are only for sums");
+                ensure!(weights.dims() == indices.dims(), Shape, "expected a weight for each index");
+            }
+            if let Some(reduced) = self.bags_by_kernel(indices, &options)? {
+                return Ok(reduced);
+            }
             let positions = Tensor::positions(flat.numel(), self.device())?;
             let (bags, mut bag_of) = match (indices.dims(), offsets) {
                 (&[bags, size], None) => (bags, Tensor::positions(bags, self.device())?.repeat_interleave(size, 0)?),
@@ -83,8 +93,6 @@ impl Tensor {
             }
             let mut rows = self.embedding(&flat)?.widened()?;
             if let Some(weights) = weights {
-                ensure!(*mode == BagMode::Sum, InvalidArgument, "weights are only for sums");
-                ensure!(weights.dims() == indices.dims(), Shape, "expected a weight for each index");
                 rows = rows.mul(weights.cast(rows.dtype())?.reshaped(&[flat.numel(), 1])?)?;
             }
             let (zeros, index) =
@@ -109,5 +117,46 @@ impl Tensor {
             };
             reduced.narrow(0, 0, bags)?.cast(self.dtype())
         })
+    }
+
+    /// `None` leaves the work, and the naming of any fault in the arguments, to the composition.
+    fn bags_by_kernel(&self, indices: &Tensor, options: &BagOptions) -> Result<Option<Tensor>> {
+        let BagOptions { mode, offsets, weights, padding_index } = options;
+        let ((count, width), device, is_max) = (self.dims2()?, self.device(), *mode == BagMode::Max);
+        let is_tracked = is_recording([self].into_iter().chain(weights));
+        let is_plain = self.dtype() == DType::F32 && self.is_contiguous() && !self.value().is_encoded();
+        let is_here = [indices].into_iter().chain(offsets).chain(weights).all(|other| other.device() == device);
+        if (is_tracked && !is_max) || !is_plain || !is_here || !indices.dtype().is_integer() || indices.numel() == 0 {
+            return Ok(None);
+        }
+        let bounds = match (indices.dims(), offsets) {
+            (&[bags, size], None) => Tensor::positions(bags + 1, device)?.mul(size)?,
+            ([length], Some(offsets)) if offsets.rank() == 1 && offsets.dtype().is_integer() => {
+                offsets.cast(DType::I64)?.pad([0, 1], *length)?
+            }
+            _ => return Ok(None),
+        };
+        let packed = |tensor: &Tensor, dtype| tensor.cast(dtype)?.packed_as(&[tensor.numel()]);
+        let (indices, bounds) = (packed(indices, DType::I64)?, packed(&bounds, DType::I64)?);
+        let weights = weights.as_ref().map(|weights| packed(weights, DType::F32)).transpose()?;
+        let skipped = padding_index.map(|index| resolve_index(index, count)).transpose()?;
+        let mut output =
+            Fresh::new(&[bounds.numel() - 1, width], if is_max { DType::I64 } else { DType::F32 }, device)?;
+        let bags = Bags {
+            table: self.input()?,
+            indices: indices.input()?,
+            bounds: bounds.input()?,
+            weights: weights.as_ref().map(Tensor::input).transpose()?,
+            skipped,
+            averages: *mode == BagMode::Mean,
+        };
+        if output.is_empty()
+            || count == 0
+            || !device.try_launch("reduce_bags", |backend| backend.reduce_bags(bags, output.view_mut()))?
+        {
+            return Ok(None);
+        }
+        let output = output.finish();
+        Ok(Some(if is_max { output.ge(0)?.where_cond(self.gather(0, &output.clamp_min(0)?)?, 0.0)? } else { output }))
     }
 }

@@ -1,12 +1,17 @@
 //! Sampling pictures at any positions, and the positions of an affine map.
 
+use smallvec::smallvec;
+
 use super::blend::blend;
 use crate::args::resolve_shape;
 use crate::autocast::{promoted, without_autocast};
+use crate::autograd::record_fused;
+use crate::backend::Sampling;
 use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::formula::Expr;
 use crate::pointwise::{Signature, pointwise};
+use crate::value::Fresh;
 use crate::{DType, Ints, Tensor};
 
 /// How [`Tensor::grid_sample`] finds a value between pixels.
@@ -79,22 +84,32 @@ impl GridOptions {
         x.le(0.0).select(0.0, x.ge(size - 1.0).select(size - 1.0, x))
     }
 
-    /// For coordinates `[positions]` along a dimension, the pixel and the weight of each tap, both `[taps, positions]`.
-    /// A pixel outside is -1.
-    fn taps(&self, coordinates: &Tensor, size: usize) -> Result<[Tensor; 2]> {
-        const SLOPE: f64 = -0.75;
-        let (first, count) = match self.mode {
+    /// Coordinates along a dimension of this size, in pixels.
+    fn positions(&self, coordinates: &Tensor, size: usize) -> Result<Tensor> {
+        let size = size as f64;
+        pointwise([coordinates], coordinates.dtype(), |[x]| {
+            let x = if self.align_corners { (x + 1.0) * ((size - 1.0) / 2.0) } else { (x + 1.0) * (size / 2.0) - 0.5 };
+            if self.mode == GridMode::Bicubic { x } else { self.padded(x, size) }
+        })?
+        .evaluated()
+    }
+
+    /// The first tap's distance from the pixel before a position, and the number of taps along a dimension.
+    fn reach(&self) -> (i64, usize) {
+        match self.mode {
             GridMode::Nearest => (0, 1),
             GridMode::Bilinear => (0, 2),
             GridMode::Bicubic => (-1, 4),
-        };
-        let (dtype, size, is_cubic) = (coordinates.dtype(), size as f64, self.mode == GridMode::Bicubic);
-        let positions = pointwise([coordinates], dtype, |[x]| {
-            let x = if self.align_corners { (x + 1.0) * ((size - 1.0) / 2.0) } else { (x + 1.0) * (size / 2.0) - 0.5 };
-            if is_cubic { x } else { self.padded(x, size) }
-        })?
-        .evaluated()?;
-        let offsets = Tensor::arange(first, first + count, 1, dtype, coordinates.device())?.unsqueeze(1)?;
+        }
+    }
+
+    /// For positions along a dimension, the pixel and the weight of each tap, both `[taps, positions]`. A pixel outside
+    /// is -1.
+    fn taps(&self, positions: &Tensor, size: usize) -> Result<[Tensor; 2]> {
+        const SLOPE: f64 = -0.75;
+        let ((first, count), positions) = (self.reach(), positions.reshaped(&[positions.numel()])?);
+        let (dtype, size, is_cubic) = (positions.dtype(), size as f64, self.mode == GridMode::Bicubic);
+        let offsets = Tensor::arange(first, first + count as i64, 1, dtype, positions.device())?.unsqueeze(1)?;
         let pixels = pointwise([&positions.detach(), &offsets], Signature::new(dtype, DType::I64), |[x, offset]| {
             let pixel = if self.mode == GridMode::Nearest { x.round() } else { x.floor() } + offset;
             let pixel = if is_cubic { self.padded(pixel, size) } else { pixel };
@@ -113,6 +128,56 @@ impl GridOptions {
         })?;
         Ok([pixels, weights])
     }
+
+    /// Samples `[n, channels, height, width]` at positions `[n, count]`, for a result `[n, channels, count]`.
+    fn composed(&self, [pictures, xs, ys]: [&Tensor; 3]) -> Result<Tensor> {
+        let ((_, _, height, width), (n, count)) = (pictures.dims4()?, xs.dims2()?);
+        let ([xs, x_weights], [ys, y_weights]) = (self.taps(xs, width)?, self.taps(ys, height)?);
+        let by_position = |taps: Tensor| taps.permute([2, 0, 1])?.reshaped(&[n, count, xs.dims()[0].pow(2)]);
+        let pixels = pointwise([&ys.unsqueeze(1)?, &xs], DType::I64, |[y, x]| {
+            x.min(y).lt(0.0).select(-1.0, y * x.constant(width) + x)
+        })?;
+        let weights = y_weights.unsqueeze(1)?.mul(&x_weights)?;
+        // With the channels last, a tap reads one row.
+        blend(&pictures.flatten(2, 3)?.mt()?, &by_position(pixels)?, &by_position(weights)?)?.mt()
+    }
+
+    /// The same, if the backend has a kernel for it.
+    fn by_kernel(&self, operands @ [pictures, xs, ys]: [&Tensor; 3]) -> Result<Option<Tensor>> {
+        let ((n, channels, ..), device, taps) = (pictures.dims4()?, pictures.device(), self.reach().1);
+        // The kernel knows no padding but zeros, and a cubic filter pads each tap by itself.
+        let pads_taps = self.mode == GridMode::Bicubic && self.padding != GridPadding::Zeros;
+        if pads_taps || pictures.numel() == 0 || xs.numel() == 0 {
+            return Ok(None);
+        }
+        let packed = [pictures.detach().contiguous()?.dequantize()?, xs.detach(), ys.detach()];
+        let mut output = Fresh::new(&[n, channels, xs.dims()[1]], pictures.dtype(), device)?;
+        if !device.try_launch("sample", |backend| backend.sample(sampling(&packed, taps)?, output.view_mut()))? {
+            return Ok(None);
+        }
+        let options = self.clone();
+        Ok(Some(record_fused(
+            output.finish(),
+            operands.map(Some),
+            move |step, _| {
+                let (grad, [pictures, xs, ys]) = (step.grad.contiguous()?, &packed);
+                let mut of_pictures = step.needs(0).then(|| Fresh::like(pictures)).transpose()?;
+                let mut of_positions = if step.needs(1) { Some([Fresh::like(xs)?, Fresh::like(ys)?]) } else { None };
+                let is_done = grad.device().try_launch("sample_backward", |backend| {
+                    let of_positions = of_positions.as_mut().map(|both| both.each_mut().map(Fresh::view_mut));
+                    let of_pictures = of_pictures.as_mut().map(Fresh::view_mut);
+                    backend.sample_backward(sampling(&packed, taps)?, grad.input()?, of_pictures, of_positions)
+                })?;
+                let [of_xs, of_ys] = of_positions.map_or([None, None], |both| both.map(|fresh| Some(fresh.finish())));
+                Ok(is_done.then(|| smallvec![of_pictures.map(Fresh::finish), of_xs, of_ys]))
+            },
+            move |operands| options.composed(operands.each_ref().map(|given| given.as_ref().expect("all were given"))),
+        )))
+    }
+}
+
+fn sampling([pictures, xs, ys]: &[Tensor; 3], taps: usize) -> Result<Sampling<'_>> {
+    Ok(Sampling { pictures: pictures.input()?, positions: [xs.input()?, ys.input()?], taps })
 }
 
 impl Tensor {
@@ -130,19 +195,12 @@ impl Tensor {
             let ((count, _, height, width), (grids, rows, columns, pair)) = (input.dims4()?, grid.dims4()?);
             ensure!(grids == count && pair == 2, Shape, "the grid must have the shape [{count}, rows, columns, 2]");
             ensure!(height > 0 && width > 0, Shape, "the pictures are empty");
-            let grid = grid.widened()?.flatten(0, 2)?;
-            let ([xs, x_weights], [ys, y_weights]) =
-                (options.taps(&grid.select(1, 0)?, width)?, options.taps(&grid.select(1, 1)?, height)?);
-
-            let by_position =
-                |taps: Tensor| taps.permute([2, 0, 1])?.reshaped(&[count, rows * columns, xs.dims()[0].pow(2)]);
-            let pixels = pointwise([&ys.unsqueeze(1)?, &xs], DType::I64, |[y, x]| {
-                x.min(y).lt(0.0).select(-1.0, y * x.constant(width) + x)
-            })?;
-            let weights = y_weights.unsqueeze(1)?.mul(&x_weights)?;
-            // With the channels last, a tap reads one row.
-            let sums = blend(&input.widened()?.flatten(2, 3)?.mt()?, &by_position(pixels)?, &by_position(weights)?)?;
-            sums.mt()?.unflatten(2, [rows, columns])?.cast(input.dtype())
+            let (pictures, grid) = (input.widened()?, grid.widened()?.flatten(1, 2)?);
+            let (xs, ys) =
+                (options.positions(&grid.select(2, 0)?, width)?, options.positions(&grid.select(2, 1)?, height)?);
+            let operands = [&pictures, &xs, &ys];
+            let samples = options.by_kernel(operands)?.map_or_else(|| options.composed(operands), Ok)?;
+            samples.unflatten(2, [rows, columns])?.cast(input.dtype())
         })
     }
 

@@ -4,7 +4,8 @@ use super::blend::blend;
 use super::create::host_vec;
 use super::pool::{Statistic, adaptive_pool};
 use super::stft::float_table;
-use super::window::{PerAxis, extent, factors_along, from_volumes, resized, table, to_volumes};
+use super::window::{PerAxis, extent, from_volumes, resized, table, to_volumes};
+use crate::autograd::{Retention, record};
 use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::{DType, Ints, Tensor};
@@ -120,10 +121,7 @@ fn resample(input: &Tensor, size: PerAxis, factors: Option<&[f64]>, mode: Interp
         change.old != change.new || (change.step.is_some() && matches!(mode, InterpolateMode::Cubic { .. }))
     });
     // One that shrinks goes the other way. Bytes keep Pillow's order, since they are rounded in between.
-    if input.dtype() != DType::U8
-        && volumes.numel() > dims.iter().product()
-        && matches!(mode, InterpolateMode::LinearAntialias | InterpolateMode::CubicAntialias)
-    {
+    if input.dtype() != DType::U8 && volumes.numel() > dims.iter().product() {
         changes.reverse();
     }
     let each = |filter: &dyn Fn(&Tensor, Change) -> Result<Tensor>| {
@@ -168,11 +166,8 @@ fn as_given(result: &Tensor, dtype: DType) -> Result<Tensor> {
 }
 
 fn nearest(input: &Tensor, dims: [usize; 5], changes: &[Change], centred: bool) -> Result<Tensor> {
-    // Whole factors are one copy of a broadcast view, and their gradient is one sum.
     if changes.iter().all(|change| change.step.is_none() && change.new.is_multiple_of(change.old)) {
-        let ([n, c, ..], [d, h, w]) = (dims, extent(input));
-        let repeated = [n, c, d, dims[2] / d, h, dims[3] / h, w, dims[4] / w];
-        return input.reshaped(&[n, c, d, 1, h, 1, w, 1])?.expanded(&repeated)?.reshaped(&dims);
+        return repeated(input, dims);
     }
     // The gradient of a half is summed over all dimensions before it is rounded.
     let mut result = if input.is_tracked() { input.widened()? } else { input.clone() };
@@ -185,6 +180,25 @@ fn nearest(input: &Tensor, dims: [usize; 5], changes: &[Change], centred: bool) 
         result = result.index_select(dim, &table(input, new, source)?)?;
     }
     result.cast(input.dtype())
+}
+
+/// Enlarges by whole factors. Each row is widened once and then copied.
+fn repeated(input: &Tensor, dims @ [n, c, ..]: [usize; 5]) -> Result<Tensor> {
+    /// Pooling sums in order, so a larger window would lose accuracy.
+    const LARGEST_POOLED: usize = 16;
+    let [d, h, w] = extent(input);
+    let factors = [dims[2] / d, dims[3] / h, dims[4] / w];
+    let wide = input.packed_as(&[n * c * d * h, w, 1])?.expanded(&[n * c * d * h, w, factors[2]])?;
+    let rows = wide.reshaped(&[n * c * d, 1, h, 1, dims[4]])?;
+    let output = rows.expanded(&[n * c * d, factors[0], h, factors[1], dims[4]])?.reshaped(&dims)?;
+    Ok(record(output, input, Retention::Keep, move |step| {
+        // Pooling is the faster, and for such a window its mean is the sum to the bit.
+        let (count, grad) = (factors.iter().product::<usize>(), step.grad.widened()?);
+        if count.is_power_of_two() && count <= LARGEST_POOLED && !grad.dtype().is_complex() {
+            return grad.avg_pool3d(factors)?.mul(count);
+        }
+        grad.reshaped(&[n, c, d, factors[0], h, factors[1], w, factors[2]])?.sum([3, 5, 7])
+    }))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -236,14 +250,10 @@ fn filtered(
         let position = step.map_or(centre * old as f64 / new as f64, |step| centre * step) - 0.5;
         if filter == Filter::Linear { position.max(0.0) } else { position }
     };
-    let term = |offset: i64| -> Result<Tensor> {
-        let source = |i: usize| position(i).floor() as i64 + offset;
-        let index = table(input, new, |i| source(i).clamp(0, old as i64 - 1))?;
-        let weight = |i: usize| filter.weight((position(i) - source(i) as f64).abs(), CUBIC_SLOPE);
-        input.index_select(dim, &index)?.mul(factors_along(input, dim, new, weight)?)
-    };
-    let offsets = filter.offsets();
-    offsets[1..].iter().try_fold(term(offsets[0])?, |sum, &offset| sum.add(term(offset)?))
+    let (offsets, taps) = (filter.offsets(), filter.offsets().len());
+    let source = |entry: usize| position(entry / taps).floor() as i64 + offsets[entry % taps];
+    let weight = |entry: usize| filter.weight((position(entry / taps) - source(entry) as f64).abs(), CUBIC_SLOPE);
+    blend_along(input, dim, [new, taps], |entry| source(entry).clamp(0, old as i64 - 1), weight)
 }
 
 fn antialiased(input: &Tensor, Change { dim, old, new, step }: Change, filter: Filter) -> Result<Tensor> {
@@ -263,11 +273,21 @@ fn antialiased(input: &Tensor, Change { dim, old, new, step }: Change, filter: F
         Some((source, weight(i, source) / totals[i]))
             .filter(|&(_, weight)| sources(i).contains(&source) && weight != 0.0)
     };
-    let rows = table(input, new * taps, |entry| tap(entry).map_or(-1, |(source, _)| source as i64))?;
-    let weights = float_table(&[1, new, taps], input.dtype(), input.device(), |entry| {
-        tap(entry).map_or(0.0, |(_, weight)| weight)
-    })?;
+    let source = |entry: usize| tap(entry).map_or(-1, |(source, _)| source as i64);
+    blend_along(input, dim, [new, taps], source, |entry| tap(entry).map_or(0.0, |(_, weight)| weight))
+}
+
+/// `source` and `weight` describe the taps of each new index in turn.
+fn blend_along(
+    input: &Tensor,
+    dim: usize,
+    [new, taps]: [usize; 2],
+    source: impl Fn(usize) -> i64,
+    weight: impl Fn(usize) -> f64,
+) -> Result<Tensor> {
+    let weights = float_table(&[1, new, taps], input.dtype(), input.device(), weight)?;
+    let rows = table(input, weights.numel(), source)?.reshaped(weights.dims())?;
     let (before, after) = (&input.dims()[..dim], &input.dims()[dim + 1..]);
-    let planes = input.reshaped(&[before.iter().product(), old, after.iter().product()])?;
-    blend(&planes, &rows.reshaped(weights.dims())?, &weights)?.reshaped(&[before, &[new], after].concat())
+    let planes = input.reshaped(&[before.iter().product(), input.dims()[dim], after.iter().product()])?;
+    blend(&planes, &rows, &weights)?.reshaped(&[before, &[new], after].concat())
 }

@@ -158,28 +158,37 @@ fn max_pool(input: &Tensor, window: Window, sizes: [usize; 3]) -> Result<Tensor>
         // Callers read the result as a slice, whatever the input's layout.
         return output.finish().contiguous();
     }
-    let winners_fit = i32::try_from(extent(input).iter().product::<usize>()).is_ok();
-    if input.dtype().is_float() && input.numel() > 0 && winners_fit {
-        let (source, layout) = (planes(input)?, plane_layout(&dims));
-        let mut output = Fresh::new(&dims, input.dtype(), device)?;
-        let mut winners = is_recording([input]).then(|| Fresh::new(layout.dims(), DType::I32, device)).transpose()?;
-        let done = device.try_launch("max_pool", |backend| {
-            backend.max_pool(
-                &window,
-                source.input()?,
-                output.view_mut_as(&layout),
-                winners.as_mut().map(Fresh::view_mut),
-            )
-        })?;
-        if done {
-            let Some(winners) = winners.map(Fresh::finish) else { return Ok(output.finish()) };
-            // The winners give derivatives of every order, so the input is not saved.
-            let shape = input.shape().clone();
-            let rule = move |step: &Step<'_>| max_pool_backward(step, &window, &winners, &shape);
-            return Ok(record(output.finish(), input, Retention::Free, rule));
-        }
+    match max_pool_by_kernel(input, window, dims, false)? {
+        Some((output, _)) => Ok(output),
+        None => Windows::Sliding(window).max(input, sizes),
     }
-    Windows::Sliding(window).max(input, sizes)
+}
+
+/// The maxima, and if they are wanted or a gradient needs them, their `i32` places as planes.
+fn max_pool_by_kernel(
+    input: &Tensor,
+    window: Window,
+    dims: [usize; 5],
+    wants_winners: bool,
+) -> Result<Option<(Tensor, Option<Tensor>)>> {
+    let winners_fit = i32::try_from(extent(input).iter().product::<usize>()).is_ok();
+    if !input.dtype().is_float() || input.numel() == 0 || !winners_fit {
+        return Ok(None);
+    }
+    let (source, layout, device) = (planes(input)?, plane_layout(&dims), input.device());
+    let mut output = Fresh::new(&dims, input.dtype(), device)?;
+    let needs_winners = wants_winners || is_recording([input]);
+    let mut winners = needs_winners.then(|| Fresh::new(layout.dims(), DType::I32, device)).transpose()?;
+    if !device.try_launch("max_pool", |backend| {
+        backend.max_pool(&window, source.input()?, output.view_mut_as(&layout), winners.as_mut().map(Fresh::view_mut))
+    })? {
+        return Ok(None);
+    }
+    let Some(winners) = winners.map(Fresh::finish) else { return Ok(Some((output.finish(), None))) };
+    // The winners give derivatives of every order, so the input is not saved.
+    let (shape, saved) = (input.shape().clone(), winners.clone());
+    let rule = move |step: &Step<'_>| max_pool_backward(step, &window, &saved, &shape);
+    Ok(Some((record(output.finish(), input, Retention::Free, rule), Some(winners))))
 }
 
 fn max_pool_backward(step: &Step<'_>, window: &Window, winners: &Tensor, dims: &[usize]) -> Result<Tensor> {
@@ -277,8 +286,15 @@ impl Tensor {
             let (options, volumes) = (options.into(), checked_volumes(self, 2, Statistic::Max)?);
             let window = options.window(2)?;
             let sizes = window.output_extent(extent(&volumes), options.ceil_mode)?;
-            let places = Windows::Sliding(window).places_of_maxima(&volumes.detach(), sizes)?;
-            Ok((from_volumes(&max_pool(&volumes, window, sizes)?, self, 2)?, from_volumes(&places, self, 2)?))
+            let dims = resized(&volumes, volumes.dims()[1], sizes)?;
+            let (maxima, places) = match max_pool_by_kernel(&volumes, window, dims, true)? {
+                Some((maxima, Some(winners))) => (maxima, winners.cast(DType::I64)?.reshaped(&dims)?),
+                _ => {
+                    let windows = Windows::Sliding(window);
+                    (windows.max(&volumes, sizes)?, windows.places_of_maxima(&volumes.detach(), sizes)?)
+                }
+            };
+            Ok((from_volumes(&maxima, self, 2)?, from_volumes(&places, self, 2)?))
         })
     }
 

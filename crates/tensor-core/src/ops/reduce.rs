@@ -121,6 +121,13 @@ pub(super) fn accumulator_dtype(dtype: DType) -> DType {
 }
 
 impl Tensor {
+    /// Whether the host can see that none of these products met a zero or left the range. Dividing one by a factor then
+    /// gives the product of the others.
+    pub(super) fn is_seen_normal(&self) -> bool {
+        self.as_slice::<f32>().is_ok_and(|all| all.iter().fold(true, |are, product| are & product.is_normal()))
+            || self.as_slice::<f64>().is_ok_and(|all| all.iter().fold(true, |are, product| are & product.is_normal()))
+    }
+
     #[track_caller]
     pub(super) fn reducing<T>(
         &self,
@@ -184,10 +191,7 @@ impl Tensor {
             let product = reduction.run(ReduceOp::Prod, self, accumulator_class(dtype), accumulator_dtype(dtype))?;
             let (input, saved) = (self.clone(), product.clone());
             Ok(record(product, self, Retention::Free, move |step| {
-                // Where the host can see that no product met a zero or left the range, a division gives the same.
-                let is_normal = saved.as_slice::<f32>().is_ok_and(|all| all.iter().all(|product| product.is_normal()))
-                    || saved.as_slice::<f64>().is_ok_and(|all| all.iter().all(|product| product.is_normal()));
-                if is_normal && !step.higher_order {
+                if saved.is_seen_normal() && !step.higher_order {
                     let (product, grad) = (saved.reshaped(&reduction.kept)?, step.grad.reshaped(&reduction.kept)?);
                     return pointwise([&product, &input, &grad], dtype, |[product, x, grad]| product / x * grad);
                 }

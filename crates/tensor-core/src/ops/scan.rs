@@ -1,10 +1,11 @@
 //! Running sums and products.
 
 use super::reduce::accumulator_dtype;
+use super::softmax::around;
 use crate::DType;
 use crate::args::resolve_dim;
 use crate::autograd::{Retention, record};
-use crate::backend::{Layout, ReduceOp};
+use crate::backend::{Backend, Layout, ReduceOp};
 use crate::call::op;
 use crate::value::Fresh;
 use crate::{Int, Result, Tensor};
@@ -31,7 +32,16 @@ impl Tensor {
         op("cumprod", self, || {
             let (dim, input) = (resolve_dim(dim, self.rank())?, self.clone());
             let products = self.scanned(ReduceOp::Prod, dim)?;
-            Ok(record(products, self, Retention::Free, move |step| input.cumprod_gradient(step.grad, dim)))
+            let saved = products.detach();
+            Ok(record(products, self, Retention::Free, move |step| {
+                if saved.is_seen_normal() && !step.higher_order {
+                    let sums = saved.mul(step.grad)?.flip(dim)?.cumsum(dim)?.flip(dim)?;
+                    if sums.is_seen_normal() {
+                        return sums.div(&input);
+                    }
+                }
+                input.cumprod_gradient(step.grad, dim)
+            }))
         })
     }
 
@@ -106,18 +116,30 @@ impl Tensor {
     )]
     #[track_caller]
     pub fn cummax(&self, dim: impl Int) -> Result<(Tensor, Tensor)> {
-        op("cummax", self, || self.running_extreme(resolve_dim(dim, self.rank())?, |a, b| a.maximum(b)))
+        op("cummax", self, || self.running_extreme(resolve_dim(dim, self.rank())?, true))
     }
 
     /// The least so far, likewise.
     #[doc = example!("assert_eq!(Tensor::new([2, 3, 1], &cpu)?.cummin(0)?.0.to_vec::<i32>()?, [2, 2, 1]);")]
     #[track_caller]
     pub fn cummin(&self, dim: impl Int) -> Result<(Tensor, Tensor)> {
-        op("cummin", self, || self.running_extreme(resolve_dim(dim, self.rank())?, |a, b| a.minimum(b)))
+        op("cummin", self, || self.running_extreme(resolve_dim(dim, self.rank())?, false))
     }
 
-    fn running_extreme(&self, dim: usize, extreme: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<(Tensor, Tensor)> {
+    fn running_extreme(&self, dim: usize, greatest: bool) -> Result<(Tensor, Tensor)> {
         let values = self.detach().at_least_1d()?;
+        if values.numel() > 0 && self.dtype() != DType::U64 && !self.dtype().is_complex() {
+            let (dims, dtype) = (around(values.dims(), dim), accumulator_dtype(self.dtype()).widened());
+            let (lines, mut found) =
+                (values.cast(dtype)?.packed_as(&dims)?, Fresh::new(&dims, DType::I64, self.device())?);
+            let find = |backend: &dyn Backend| backend.running_extreme(lines.input()?, greatest, found.view_mut());
+            if self.device().try_launch("running_extreme", find)? {
+                let indices = found.finish().reshaped(self.dims())?;
+                return Ok((self.gather(dim, &indices)?, indices));
+            }
+        }
+        let extreme =
+            |earlier: &Tensor, own: &Tensor| if greatest { earlier.maximum(own) } else { earlier.minimum(own) };
         let is_record = by_doubling(values.clone(), dim, |earlier, own, _| extreme(earlier, own))?
             .eq(&values)?
             .logical_or(values.isnan()?)?;

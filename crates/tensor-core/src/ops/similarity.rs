@@ -1,10 +1,81 @@
 //! How alike vectors are: distances, cosines and covariances.
 
 use crate::autocast::{raised, without_autocast};
+use crate::autograd::{InputGradients, record_fused};
+use crate::backend::Backend;
 use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::pointwise::pointwise;
-use crate::{DType, Int, Keep, Tensor};
+use crate::value::Fresh;
+use crate::{DType, Int, Keep, Shape, Tensor};
+
+/// The distances of order `p` before their root is taken, in the widened dtype.
+fn summed_powers(left: &Tensor, right: &Tensor, p: f64) -> Result<Tensor> {
+    let terms = pointwise([&left.unsqueeze(-2)?, &right.unsqueeze(-3)?], left.dtype().widened(), |[a, b]| match p {
+        0.0 => a.ne(b),
+        1.0 | f64::INFINITY => (a - b).abs(),
+        2.0 => (a - b).square(),
+        _ => a.eq(b).select(0.0, (a - b).abs().pow(p)),
+    })?;
+    if p == f64::INFINITY && terms.numel() > 0 { terms.amax(-1) } else { terms.sum(-1) }
+}
+
+/// Those of order 2, if the backend has a kernel for them.
+fn squared_distances(left: &Tensor, right: &Tensor) -> Result<Option<Tensor>> {
+    let batch = Shape::from(&left.dims()[..left.rank() - 2]).broadcast(&right.dims()[..right.rank() - 2])?;
+    if left.dtype().widened() != DType::F32 || left.numel() == 0 || right.numel() == 0 {
+        return Ok(None);
+    }
+    let stacked = |points: &Tensor| {
+        let matrix = &points.dims()[points.rank() - 2..];
+        points.widened()?.expanded(&[&batch[..], matrix].concat())?.reshaped(&[batch.numel(), matrix[0], matrix[1]])
+    };
+    let (left, right, device) = (stacked(left)?, stacked(right)?, left.device());
+    let (rows, columns, [m, n]) = (packed(&left)?, packed(&right.mt()?)?, [left.dims()[1], right.dims()[1]]);
+    let mut output = Fresh::new(&[batch.numel(), m, n], DType::F32, device)?;
+    let run = |backend: &dyn Backend| backend.squared_distances(rows.input()?, columns.input()?, output.view_mut());
+    if !device.try_launch("squared_distances", run)? {
+        return Ok(None);
+    }
+    let distances = record_fused(
+        output.finish(),
+        [Some(&left), Some(&right)],
+        |step, operands| {
+            let [Some(left), Some(right)] = operands else { return Ok(None) };
+            let mut gradients = InputGradients::from_elem(None, 2);
+            for (side, (own, others, grad)) in
+                [(left, right, step.grad.clone()), (right, left, step.grad.mt()?)].into_iter().enumerate()
+            {
+                if !step.needs(side) {
+                    continue;
+                }
+                let (rows, columns, grad) = (packed(own)?, packed(&others.mt()?)?, packed(&grad)?);
+                let mut result = Fresh::like(&rows)?;
+                if !own.device().try_launch("squared_distances_backward", |backend| {
+                    backend.squared_distances_backward(
+                        rows.input()?,
+                        columns.input()?,
+                        grad.input()?,
+                        result.view_mut(),
+                    )
+                })? {
+                    return Ok(None);
+                }
+                gradients[side] = Some(result.finish());
+            }
+            Ok(Some(gradients))
+        },
+        |operands| {
+            let [left, right] = operands.each_ref().map(|operand| operand.as_ref().expect("both were given"));
+            summed_powers(left, right, 2.0)
+        },
+    );
+    distances.reshaped(&[&batch[..], &[m, n]].concat()).map(Some)
+}
+
+fn packed(tensor: &Tensor) -> Result<Tensor> {
+    tensor.dequantize()?.packed_as(tensor.dims())
+}
 
 impl Tensor {
     /// The distance in the norm of order `p` from each row of `[.., m, width]` to each of `[.., n, width]`. It works
@@ -19,14 +90,8 @@ impl Tensor {
             left.check_same_kind(&right)?;
             ensure!(left.matrices()?.2 == right.matrices()?.2, Shape, "the rows differ in width");
             ensure!(p >= 0.0, InvalidArgument, "the order {p} must be at least 0");
-            let terms =
-                pointwise([&left.unsqueeze(-2)?, &right.unsqueeze(-3)?], left.dtype().widened(), |[a, b]| match p {
-                    0.0 => a.ne(b),
-                    1.0 | f64::INFINITY => (a - b).abs(),
-                    2.0 => (a - b).square(),
-                    _ => a.eq(b).select(0.0, (a - b).abs().pow(p)),
-                })?;
-            let total = if p == f64::INFINITY && terms.numel() > 0 { terms.amax(-1)? } else { terms.sum(-1)? };
+            let by_kernel = if p == 2.0 { squared_distances(&left, &right)? } else { None };
+            let total = by_kernel.map_or_else(|| summed_powers(&left, &right, p), Ok)?;
             pointwise([&total], left.dtype(), |[total]| match p {
                 0.0 | 1.0 | f64::INFINITY => total,
                 _ => total.eq(0.0).select(0.0, if p == 2.0 { total.sqrt() } else { total.pow(1.0 / p) }),

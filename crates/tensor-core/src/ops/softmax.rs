@@ -75,7 +75,7 @@ impl Tensor {
 }
 
 /// The sizes before, along and after `dim`.
-fn around(dims: &[usize], dim: usize) -> [usize; 3] {
+pub(super) fn around(dims: &[usize], dim: usize) -> [usize; 3] {
     match dims.get(dim) {
         Some(&length) => [dims[..dim].iter().product(), length, dims[dim + 1..].iter().product()],
         None => [1; 3],

@@ -13,7 +13,10 @@ impl Tensor {
     #[doc = example!("assert_eq!(Tensor::new([1.0, f64::NAN], &cpu)?.nansum(..)?.item::<f64>()?, 1.0);")]
     #[track_caller]
     pub fn nansum(&self, dims: impl Dims) -> Result<Tensor> {
-        op("nansum", self, || self.masked_fill(&self.isnan()?, 0)?.sum(dims))
+        op("nansum", self, || match self.dtype().is_float() {
+            true => pointwise([self], self.dtype(), |[x]| x.is_nan().select(0.0, x))?.sum(dims),
+            false => self.masked_fill(&self.isnan()?, 0)?.sum(dims),
+        })
     }
 
     /// The mean of the elements that are not NaN, or NaN if there are none.

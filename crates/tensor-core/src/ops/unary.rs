@@ -219,7 +219,8 @@ impl Tensor {
         let greatest = self.dtype().finfo()?.max;
         let (positive, negative) = (positive.unwrap_or(greatest), negative.unwrap_or(-greatest));
         self.unary("nan_to_num", Domain::Float, &|x| {
-            x.is_finite().select(x, x.is_nan().select(nan, x.gt(0.0).select(positive, negative)))
+            let number = x.is_nan().select(nan, x);
+            x.eq(f64::NEG_INFINITY).select(negative, x.eq(f64::INFINITY).select(positive, number))
         })
     }
 }

@@ -4,6 +4,7 @@ mod depthwise;
 mod direct;
 mod geometry;
 mod patches;
+mod planar;
 mod pointwise;
 pub(crate) mod prepacked;
 #[cfg(test)]
@@ -117,12 +118,19 @@ impl Call<'_> {
     fn reals<R: Real>(&self, operands: [&[R]; 2], bias: Option<&[R]>, result: &mut [R]) -> Result<()> {
         let (cpu, geometry) = (self.cpu, &self.geometry);
         let depthwise = depthwise::suits(geometry);
-        let forward = if depthwise { depthwise::forward } else { direct::forward };
+        let forward = |cpu, geometry: &Geometry, operands: [&[R]; 2], bias, result: &mut [R]| match depthwise {
+            _ if planar::suits(geometry) => planar::forward(cpu, geometry, operands, bias, result),
+            true => depthwise::forward(cpu, geometry, operands, bias, result),
+            false => direct::forward(cpu, geometry, operands, bias, result),
+        };
         match self.pass {
             Pass::Forward => forward(cpu, geometry, operands, bias, result),
             // Gathering is faster than scattering, unless it means unfolding more channels than the other would fold.
             Pass::BackwardInput => {
-                match geometry.adjoint().filter(|_| depthwise || geometry.outputs < geometry.inputs.min(32)) {
+                match geometry
+                    .adjoint()
+                    .filter(|adjoint| depthwise || planar::suits(adjoint) || geometry.outputs < geometry.inputs.min(32))
+                {
                     Some(adjoint) => forward(cpu, &adjoint, [operands[0], &self.flipped(operands[1])?], None, result),
                     None if depthwise => depthwise::backward_input(cpu, geometry, operands, result),
                     None => direct::backward_input(cpu, geometry, operands, result),

@@ -6,9 +6,11 @@ use tensor_core::backend::{Layout, Product, Products, View, ViewMut};
 use super::geometry::Geometry;
 use crate::Cpu;
 
-/// Small images are better joined, as the direct method does.
+/// Small images are better joined, as the direct method does. Those of one pixel are the columns of one product.
 pub(super) fn suits(geometry: &Geometry) -> bool {
-    geometry.is_pointwise() && (geometry.output_plane() >= 128 || geometry.images == 1) && geometry.inputs > 1
+    geometry.is_pointwise()
+        && (!(2..128).contains(&geometry.output_plane()) || geometry.images == 1)
+        && geometry.inputs > 1
 }
 
 /// `target = weight @ source + bias`; or with `adjoint`, `weight^T @ source`.
@@ -21,9 +23,11 @@ pub(super) fn multiply(
     target: ViewMut<'_>,
 ) -> Result<()> {
     let (&Geometry { images, groups, inputs, outputs, .. }, plane) = (geometry, geometry.output_plane());
+    let (images, columns) = if plane == 1 { (1, images) } else { (images, plane) };
     let planes = |channels: usize, like: &Layout| {
-        let strides = [groups * channels * plane, channels * plane, plane, 1];
-        Layout::new(&[images, groups, channels, plane], &strides, like.offset())
+        let image = groups * channels * plane;
+        let strides = [image, channels * plane, plane, if plane == 1 { image } else { 1 }];
+        Layout::new(&[images, groups, channels, columns], &strides, like.offset())
     };
     let mut filters =
         Layout::new(&[images, groups, outputs, inputs], &[0, outputs * inputs, inputs, 1], weight.layout.offset());

@@ -226,6 +226,20 @@ fn direct_convolutions_of_several_blocks_are_right() {
 }
 
 #[test]
+fn filters_along_rows_and_images_of_one_pixel_are_right() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for case in [
+        Case::square([2, 3, 1, 1], [150, 41], 11, 1, [5, 5]),
+        Case::square([1, 1, 1, 1], [9, 2100], 4, 1, [0, 7]),
+        Case::square([2, 7, 1, 1], [5, 28], 7, 1, [9, 3]),
+        Case::square([37, 1, 70, 19], [1, 1], 1, 1, [0, 0]),
+        Case::square([5, 3, 4, 6], [1, 1], 1, 1, [0, 0]),
+    ] {
+        [F32, F64, BF16].into_iter().for_each(|dtype| case.check(&backends, dtype, dice, |_| {}));
+    }
+}
+
+#[test]
 fn prepacked_convolutions_of_several_bands_and_panels_are_right() {
     let (backends, dice) = (backends(), &mut Dice(0));
     let line = |size: usize, dilation: usize, padding: usize| Window {

@@ -1,10 +1,12 @@
 //! General float products, cut into blocks that fit the caches.
 
+use half::bf16;
 use tensor_core::Result;
 
 use super::batch::{Batch, Part};
+use super::tile::multiply_pairs;
 use super::{
-    Bias, Matrix, MatrixMut, Panels, Tile, Update, add_up, convert, copied, even_step, multiply, piece, pieces,
+    Bias, Matrix, MatrixMut, Panels, Tile, Update, add_up, convert, copied, even_step, multiply, pairs, piece, pieces,
 };
 use crate::Cpu;
 use crate::simd::{Float, Isa, MAX_LANES, Real};
@@ -99,6 +101,8 @@ struct Blocking<R> {
     staged: bool,
     packs_right: bool,
     copies_left: bool,
+    /// Whether `bf16` terms are multiplied two at a time.
+    in_pairs: bool,
     /// The room for the right and left operands, the staged output and the bias.
     scratch: [usize; 4],
 }
@@ -109,8 +113,11 @@ impl<R: Real> Blocking<R> {
         let wide = size_of::<T>() == size_of::<R>();
         let staged = !wide || (batch.output_strides[1] != 1 && n > 1);
         // A left operand that is copied is copied for each block of columns, so those are made wide instead of deep.
-        let depth = even_step(k, if wide && batch.left.has_dense_rows() { DEPTH } else { DEPTH / 2 }, 8).min(k);
-        let columns = even_step(n, (RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
+        let is_bf16 = batch.left.cast::<bf16>().is_some() && batch.right.cast::<bf16>().is_some();
+        let in_pairs = is_bf16 && m.min(k).min(n) >= pairs::SHORTEST_SIDE && isa.multiplies_pairs();
+        let (terms, is_read_in_place) = (1 + usize::from(in_pairs), (wide || in_pairs) && batch.left.has_dense_rows());
+        let depth = even_step(k, terms * if is_read_in_place { DEPTH } else { DEPTH / 2 }, 8).min(k);
+        let columns = even_step(n, (terms * RIGHT_BYTES / size_of::<R>() / depth).min(1024), tile.columns);
         let rows = even_step(m, if staged { STAGE_BYTES / size_of::<R>() / columns } else { m }, 2);
         let threads = threads.min(count.saturating_mul(m * n).saturating_mul(k.max(8)) / TASK_WORK).max(1);
         // Where there are rows enough to pay for packing again, each thread gets its own, as in the ops around it.
@@ -126,13 +133,30 @@ impl<R: Real> Blocking<R> {
         let copies_left = !wide || (!batch.left.has_dense_rows() && columns > 2 * tile.columns && m * k > 4096);
         let scratch = [
             if packs_right { Panels::<R>::packed_length(isa, [depth, columns]) } else { 0 },
-            if copies_left { COPIED_ROWS.min(rows) * padded::<R>(depth) } else { 0 },
+            match (in_pairs, copies_left) {
+                (true, _) => padded::<R>(COPIED_ROWS) * depth.div_ceil(2),
+                (false, true) => COPIED_ROWS.min(rows) * padded::<R>(depth),
+                (false, false) => 0,
+            },
             if staged { rows * padded::<R>(columns) } else { 0 },
             if batch.bias.is_some() { rows.max(columns) } else { 0 },
         ]
         .map(|length| length.next_multiple_of(16));
         let (alpha, beta) = (R::from_f64(batch.alpha), R::from_f64(batch.beta));
-        Blocking { isa, alpha, beta, rows, depth, columns, per_task, staged, packs_right, copies_left, scratch }
+        Blocking {
+            isa,
+            alpha,
+            beta,
+            rows,
+            depth,
+            columns,
+            per_task,
+            staged,
+            packs_right,
+            copies_left,
+            in_pairs,
+            scratch,
+        }
     }
 
     /// A plan for one product that is deep, and whose output is too small to share among threads.
@@ -231,6 +255,17 @@ impl<R: Real> Blocking<R> {
         for depth in pieces(0..left.shape[1], self.depth) {
             let update = update.for_part(depth.start == 0);
             let (left, right) = (left.columns(depth.clone()), right.rows(depth));
+            if const { size_of::<T>() == 2 }
+                && self.in_pairs
+                && let (Some(left), Some(right)) = (left.cast(), right.cast())
+            {
+                let panels = pairs::right(self.isa, right, right_buffer);
+                for rows in pieces(0..left.shape[0], COPIED_ROWS) {
+                    let left = pairs::left(self.isa, left.rows(rows.clone()), left_buffer);
+                    multiply_pairs(self.isa, left, panels, output.rows(rows.clone()), update.for_rows(rows));
+                }
+                continue;
+            }
             let panels = match right.cast() {
                 Some(right) if !self.packs_right => Panels::in_place(self.isa, right),
                 _ => Panels::pack(self.isa, right, right_buffer),
@@ -241,9 +276,7 @@ impl<R: Real> Blocking<R> {
             }
             for rows in pieces(0..left.shape[0], COPIED_ROWS) {
                 let left = copied(self.isa, left.rows(rows.clone()), left_buffer, padded::<R>(self.depth));
-                let bias =
-                    if let Bias::PerRow(bias) = update.bias { Bias::PerRow(&bias[rows.clone()]) } else { update.bias };
-                multiply(self.isa, left, panels, output.rows(rows), Update { bias, ..update });
+                multiply(self.isa, left, panels, output.rows(rows.clone()), update.for_rows(rows));
             }
         }
     }

@@ -7,7 +7,9 @@ mod dots;
 mod few_rows;
 mod integer;
 mod matrix;
+mod pairs;
 mod panels;
+mod small;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -50,10 +52,14 @@ impl Products for Cpu {
 }
 
 fn floats<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
-    if tiny::suits(batch.sizes()) {
+    // A lone product with a weight must give each row the bits that it has alone, which only `few_rows` does.
+    let is_small = small::suits(cpu.isa, &batch);
+    if tiny::suits(batch.sizes()) && !(is_small && batch.sizes()[2] >= small::FEWEST_COLUMNS && batch.count() > 1) {
         tiny::run(cpu, batch)
-    } else if few_rows::suits(batch.left, batch.right) {
+    } else if few_rows::suits(batch.left, batch.right) && !(is_small && batch.count() > 1 && batch.sizes()[0] > 1) {
         few_rows::run(cpu, batch)
+    } else if is_small {
+        small::run(cpu, batch)
     } else if thin::suits(batch.left, batch.right) {
         thin::run(cpu, batch)
     } else if thin::suits(batch.right.transposed(), batch.left.transposed()) {

@@ -79,6 +79,16 @@ fn products_of_several_blocks_are_right() {
 }
 
 #[test]
+fn bf16_products_are_right_whichever_way_their_terms_pair_up() {
+    let (backends, dice) = (backends(), &mut Dice(0));
+    for _ in 0..60 {
+        let sizes = [32 + dice.below(90), dice.pick(&[32, 33, 64, 401, 778]), 32 + dice.below(90)];
+        check(&backends, BF16, dice.pick(&[&[][..], &[2]]), sizes, dice);
+    }
+    check(&backends, BF16, &[], [40, 6501, 33], dice);
+}
+
+#[test]
 fn thin_products_of_several_blocks_are_right() {
     let (backends, dice) = (backends(), &mut Dice(0));
     for sizes in [[1, 700, 300], [3, 4200, 35], [4, 40, 4200], [300, 700, 1]] {

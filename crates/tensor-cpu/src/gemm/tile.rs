@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::{ptr, slice};
 
 use super::{Matrix, MatrixMut, Panels};
@@ -63,6 +64,11 @@ impl<R: Real> Update<'_, R> {
     pub fn for_part(self, first: bool) -> Self {
         if first { self } else { Update { alpha: self.alpha, ..Self::ADD } }
     }
+
+    #[inline]
+    pub fn for_rows(self, rows: Range<usize>) -> Self {
+        if let Bias::PerRow(bias) = self.bias { Update { bias: Bias::PerRow(&bias[rows]), ..self } } else { self }
+    }
 }
 
 /// Updates `output`, which has dense rows, with `left @ right`. Each element is summed in order, on its own, so its
@@ -74,6 +80,37 @@ pub(crate) fn multiply<R: Real>(
     mut output: MatrixMut<'_, R>,
     update: Update<'_, R>,
 ) {
+    let block = checked(isa, left, right, &mut output, update);
+    // SAFETY: the operands are checked, and still borrowed.
+    select_isa!(isa, S => unsafe { block.multiply::<S>() });
+}
+
+/// As [`multiply`], where each element of the operands holds the bits of two `bf16` terms.
+pub(super) fn multiply_pairs<R: Real>(
+    isa: Isa,
+    left: Matrix<'_, R>,
+    right: Panels<'_, R>,
+    mut output: MatrixMut<'_, R>,
+    update: Update<'_, R>,
+) {
+    assert!(isa.multiplies_pairs());
+    let _block = checked(isa, left, right, &mut output, update);
+    #[cfg(all(target_arch = "x86_64", not(doubled_avx2)))]
+    // SAFETY: as in `multiply`, and the processor has the instruction.
+    unsafe {
+        _block.multiply::<crate::simd::avx512::Avx512Pairs>();
+    }
+}
+
+/// Panics unless the operands are as [`TileOperands`] requires.
+#[inline(always)]
+fn checked<R: Real>(
+    isa: Isa,
+    left: Matrix<'_, R>,
+    right: Panels<'_, R>,
+    output: &mut MatrixMut<'_, R>,
+    update: Update<'_, R>,
+) -> TileOperands<R> {
     let ([rows, depth], columns, tile) = (left.shape, right.shape[1], Tile::of::<R>(isa));
     assert!(depth > 0 && columns > 0 && right.shape[0] == depth);
     assert!(output.shape() == [rows, columns] && output.has_dense_rows());
@@ -86,7 +123,7 @@ pub(crate) fn multiply<R: Real>(
         Bias::PerRow(bias) => (bias[..rows].as_ptr(), ptr::null()),
         Bias::PerColumn(bias) => (ptr::null(), bias[..columns].as_ptr()),
     };
-    let block = TileOperands {
+    TileOperands {
         left: left.checked_start(),
         left_strides: left.strides,
         right: right.data.as_ptr(),
@@ -101,9 +138,7 @@ pub(crate) fn multiply<R: Real>(
         beta: update.beta,
         row_bias,
         column_bias,
-    };
-    // SAFETY: the checks above are what `TileOperands` requires.
-    select_isa!(isa, S => unsafe { block.multiply::<S>() });
+    }
 }
 
 /// The operands of [`multiply`]. All that the sizes and strides describe is readable, the right operand up to the end
@@ -250,7 +285,12 @@ impl<R: Real> TileOperands<R> {
                     // SAFETY: `left` is at one of the `depth` columns, and the offset is that of a row that exists.
                     let element = R::Vector::<S>::splat(unsafe { *left.add(offsets[row]) });
                     for index in 0..VECTORS {
-                        sums[row][index] = element.mul_add(factors[index], sums[row][index]);
+                        let (factor, sum) = (factors[index], sums[row][index]);
+                        sums[row][index] = if S::PAIRS {
+                            element.add_pair_products(factor, sum)
+                        } else {
+                            element.mul_add(factor, sum)
+                        };
                     }
                 }
                 (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));

@@ -1,5 +1,7 @@
 //! Eigenvalues of any real matrix: balancing, Hessenberg form, Francis' double-shift QR, and back-substitution.
 
+use std::ops::Range;
+
 use tensor_core::Result;
 use tensor_core::backend::ensure;
 
@@ -19,7 +21,7 @@ pub(super) fn eig(cpu: &Cpu, input: Input<'_>, outputs: &mut [Output<'_>]) -> Re
     let mut scale = a.normalize(isa)?;
     let weights = balance(&mut a);
     scale *= a.normalize(isa)?;
-    let mut schur = Schur { isa, basis: Matrix::identity(cpu, n, 0..if vectors { n } else { 0 })?, t: a };
+    let mut schur = Schur { isa, basis: Matrix::identity(cpu, n, 0..if vectors { n } else { 0 })?, t: a, active: 0..n };
     schur.reduce_to_hessenberg();
     schur.iterate()?;
 
@@ -75,15 +77,21 @@ struct Schur {
     isa: Isa,
     t: Matrix,
     basis: Matrix,
+    /// The rows and columns of the block that the iteration is working on.
+    active: Range<usize>,
 }
 
 impl Schur {
     /// Applies a reflection on both sides, skipping the zeros left of `first_column` and from `row_end` down.
     fn transform(&mut self, reflection: &Mirror, first_column: usize, row_end: usize) {
         let (n, tracked) = (self.t.rows, self.basis.columns);
-        reflection.mix_rows(&mut self.t, first_column..n);
-        reflection.mix_columns(&mut self.t, 0..row_end);
-        reflection.mix_rows(&mut self.basis, 0..tracked);
+        // The eigenvalues alone depend on nothing outside the block that is being split.
+        let changed = if tracked == 0 { self.active.clone() } else { 0..n };
+        reflection.mix_rows(&mut self.t, first_column..changed.end);
+        reflection.mix_columns(&mut self.t, changed.start..row_end);
+        if tracked > 0 {
+            reflection.mix_rows(&mut self.basis, 0..tracked);
+        }
     }
 
     /// Makes column `k - 1` zero in the rows `k + 1..end`.
@@ -107,6 +115,7 @@ impl Schur {
             let negligible =
                 |&k: &usize| t[(k, k - 1)].abs() <= floor + f64::EPSILON * (t[(k, k)].abs() + t[(k - 1, k - 1)].abs());
             let first = (1..end).rfind(negligible).unwrap_or(0);
+            self.active = first..end;
             if first > 0 {
                 self.t[(first, first - 1)] = 0.0;
             }

@@ -18,7 +18,9 @@ pub(super) fn solve(cpu: &Cpu, a: Input<'_>, b: Input<'_>, solution: &mut Output
     let count = slabs.len();
     // The right side is eliminated along with the matrix, so no panel is needed again, nor are its rows swapped.
     slabs.extend(b.read_slabs(cpu, 0..n, width)?);
-    Lu { cpu, width }.eliminate(cpu, &mut slabs, count)?;
+    if !is_upper_triangular(&slabs[..count], width) {
+        Lu { cpu, width }.eliminate(cpu, &mut slabs, count)?;
+    }
     let (upper, sides) = slabs.split_at_mut(count);
     ensure!(pivots(upper).all(|pivot| pivot != 0.0), Arithmetic, "is singular");
     let per_visit = slabs::panels_per_visit(n * width);
@@ -34,6 +36,13 @@ pub(super) fn solve(cpu: &Cpu, a: Input<'_>, b: Input<'_>, solution: &mut Output
         })?;
     }
     solution.push_slabs(cpu, n, sides)
+}
+
+/// Triangular systems come here too, and need only the substitution. Any other matrix fails at once.
+fn is_upper_triangular(slabs: &[Matrix], width: usize) -> bool {
+    slabs.iter().zip((0..).step_by(width)).all(|(slab, start)| {
+        (start..slab.rows).all(|row| slab.row(row)[..slab.columns.min(row - start)].iter().all(|&value| value == 0.0))
+    })
 }
 
 pub(super) fn determinant(cpu: &Cpu, a: Input<'_>) -> Result<[f64; 3]> {

@@ -31,6 +31,15 @@ impl Mirror {
 
     /// Multiplies these columns of `a` from the left.
     pub fn mix_rows(&self, a: &mut Matrix, columns: Range<usize>) {
+        if let &[_, v1, v2] = &self.v[..] {
+            let (above, length, tau) = (self.start * a.stride, columns.len(), self.tau);
+            let [x, y, z] = a.around(self.start + 1);
+            let (x, y, z) = (&mut x[above..][columns.clone()], &mut y[columns.clone()], &mut z[columns]);
+            return dispatch!(self.isa, S => for j in 0..length {
+                let sum = tau * (x[j] + v1 * y[j] + v2 * z[j]);
+                (x[j], y[j], z[j]) = (x[j] - sum, y[j] - sum * v1, z[j] - sum * v2);
+            });
+        }
         let mut sums = vec![0.0; columns.len()];
         dispatch!(self.isa, S => {
             for (i, &v) in (self.start..).zip(&self.v) {
@@ -46,16 +55,20 @@ impl Mirror {
     /// Multiplies these rows of `a` from the right.
     pub fn mix_columns(&self, a: &mut Matrix, rows: Range<usize>) {
         let (v, whole) = (&self.v[..], self.v.len() / LINE * LINE);
+        if let &[_, v1, v2] = v {
+            // The QR iteration spends its time here.
+            let (stride, start, tau) = (a.stride, self.start, self.tau);
+            for row in a.values[rows.start * stride..rows.end * stride].chunks_exact_mut(stride) {
+                let [x, y, z] = row[start..].first_chunk_mut().expect("the reflection lies within the matrix");
+                let sum = tau * (*x + v1 * *y + v2 * *z);
+                (*x, *y, *z) = (*x - sum, *y - sum * v1, *z - sum * v2);
+            }
+            return;
+        }
         dispatch!(self.isa, S => for i in rows {
             let row = &mut a.row_mut(i)[self.start..];
-            if let ([x, y, z, ..], &[_, v1, v2]) = (&mut *row, v) {
-                // The QR iteration spends its time here.
-                let sum = self.tau * (*x + v1 * *y + v2 * *z);
-                (*x, *y, *z) = (*x - sum, *y - sum * v1, *z - sum * v2);
-            } else {
-                let rest: f64 = v[whole..].iter().zip(&row[whole..]).map(|(v, x)| v * x).sum();
-                add_scaled(row, -self.tau * (dot(self.isa, &v[..whole], row) + rest), v);
-            }
+            let rest: f64 = v[whole..].iter().zip(&row[whole..]).map(|(v, x)| v * x).sum();
+            add_scaled(row, -self.tau * (dot(self.isa, &v[..whole], row) + rest), v);
         });
     }
 }

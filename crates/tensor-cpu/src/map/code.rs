@@ -35,6 +35,14 @@ pub(super) enum Op {
     Gt(Register),
     Ge(Register),
     Select(Register, Register),
+    /// Compares the first two, and keeps the accumulator where that holds. Elsewhere it takes the third.
+    KeepIfEq(Register, Register, Register),
+    KeepIfLt(Register, Register, Register),
+    KeepIfLe(Register, Register, Register),
+    /// The reverse.
+    ReplaceIfEq(Register, Register, Register),
+    ReplaceIfLt(Register, Register, Register),
+    ReplaceIfLe(Register, Register, Register),
     BitsAdd(Register),
     BitsSub(Register),
     BitAnd(Register),
@@ -43,19 +51,23 @@ pub(super) enum Op {
     Neg,
     Abs,
     Sqrt,
+    Sign,
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
     /// One of the longer or rarer vector functions.
     Function(Function),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Function {
-    Sign,
-    Floor,
-    Ceil,
-    Trunc,
-    Round,
     IsNonzero,
     Exp,
+    Exp2,
+    Erf,
+    Erfc,
+    Sigmoid,
     // The rest are for `f32` only.
     Expm1,
     Log,
@@ -65,8 +77,6 @@ pub(super) enum Function {
     Sin,
     Cos,
     Tanh,
-    Erf,
-    Sigmoid,
     RoundToF16,
     RoundToBf16,
 }
@@ -126,15 +136,19 @@ fn select(
         Unary(UnaryOp::Neg, a) => (a, Op::Neg),
         Unary(UnaryOp::Abs, a) => (a, Op::Abs),
         Unary(UnaryOp::Sqrt, a) => (a, Op::Sqrt),
+        Unary(UnaryOp::Sign, a) => (a, Op::Sign),
+        Unary(UnaryOp::Floor, a) => (a, Op::Floor),
+        Unary(UnaryOp::Ceil, a) => (a, Op::Ceil),
+        Unary(UnaryOp::Trunc, a) => (a, Op::Trunc),
+        Unary(UnaryOp::Round, a) => (a, Op::Round),
         Unary(op, a) => (
             a,
             Op::Function(match op {
-                UnaryOp::Sign => Function::Sign,
-                UnaryOp::Floor => Function::Floor,
-                UnaryOp::Ceil => Function::Ceil,
-                UnaryOp::Trunc => Function::Trunc,
-                UnaryOp::Round => Function::Round,
                 UnaryOp::Exp if vectorized.any() => Function::Exp,
+                UnaryOp::Exp2 if vectorized == Vectorized::All => Function::Exp2,
+                UnaryOp::Erf if vectorized == Vectorized::All => Function::Erf,
+                UnaryOp::Erfc if vectorized == Vectorized::All => Function::Erfc,
+                UnaryOp::Sigmoid if vectorized == Vectorized::All => Function::Sigmoid,
                 _ if !(vectorized.any() && is_f32) => return None,
                 UnaryOp::Expm1 => Function::Expm1,
                 UnaryOp::Log => Function::Log,
@@ -157,22 +171,65 @@ fn select(
     })
 }
 
+/// A `Select` on a comparison of floats. As one op it spares making, storing and testing the truth value.
+#[derive(Clone, Copy)]
+struct Choice {
+    test: BinaryOp,
+    /// The two that are compared, and the values for true and for false.
+    operands: [Register; 4],
+}
+
+impl Choice {
+    fn of(program: &Program, instruction: Instruction) -> Option<Choice> {
+        use BinaryOp::{Eq, Le, Lt, Ne};
+        let Select(condition, yes, no) = instruction else { return None };
+        match program.instructions[usize::from(condition)] {
+            _ if !program.class.is_float() => None,
+            Binary(Ne, a, b) => Some(Choice { test: Eq, operands: [a, b, no, yes] }),
+            Binary(test @ (Eq | Lt | Le), a, b) => Some(Choice { test, operands: [a, b, yes, no] }),
+            _ => None,
+        }
+    }
+
+    /// As [`select`].
+    fn op(self, held: Option<Register>) -> (Register, Op) {
+        let [a, b, yes, no] = self.operands;
+        match (self.test, held == Some(no)) {
+            (BinaryOp::Eq, false) => (yes, Op::KeepIfEq(a, b, no)),
+            (BinaryOp::Lt, false) => (yes, Op::KeepIfLt(a, b, no)),
+            (_, false) => (yes, Op::KeepIfLe(a, b, no)),
+            (BinaryOp::Eq, true) => (no, Op::ReplaceIfEq(a, b, yes)),
+            (BinaryOp::Lt, true) => (no, Op::ReplaceIfLt(a, b, yes)),
+            (_, true) => (no, Op::ReplaceIfLe(a, b, yes)),
+        }
+    }
+}
+
 /// Outputs are written last, when every `Previous` has been read. Those with a bit in `streamed` go past the cache.
 pub(super) fn translate(program: &Program, vectorized: Vectorized, streamed: u32, code: &mut PerStep<Op>) {
     let (instructions, mut held) = (&program.instructions[..], None);
     let uses = &mut PerStep::from_elem(0u16, instructions.len())[..];
-    instructions.iter().flat_map(|instruction| instruction.operands()).for_each(|value| uses[usize::from(value)] += 1);
-    program.results.iter().for_each(|&value| uses[usize::from(value)] += 1);
+    let mut count_use = |value: Register| uses[usize::from(value)] += 1;
+    for &instruction in instructions {
+        match Choice::of(program, instruction) {
+            Some(choice) => choice.operands.into_iter().for_each(&mut count_use),
+            None => instruction.operands().for_each(&mut count_use),
+        }
+    }
+    program.results.iter().copied().for_each(count_use);
     // A computed value is stored unless its one use takes it straight from the accumulator.
     let take = |code: &mut PerStep<Op>, held: Option<Register>, wanted: Option<Register>| {
         code.extend(held.filter(|&value| held != wanted || uses[usize::from(value)] > 1).map(Op::Store));
         code.extend(wanted.filter(|_| held != wanted).map(Op::Load));
     };
     for (position, &instruction) in (0..).zip(instructions) {
-        if instruction.operands().next().is_none() {
+        let is_unused_float = program.class.is_float() && uses[usize::from(position)] == 0;
+        if instruction.operands().next().is_none() || is_unused_float {
             continue;
         }
-        let selected = select(instruction, program.class, vectorized, held);
+        let selected = Choice::of(program, instruction)
+            .map(|choice| choice.op(held))
+            .or_else(|| select(instruction, program.class, vectorized, held));
         take(code, held, selected.map(|(first, _)| first));
         code.push(selected.map_or(Op::Call(position), |(_, op)| op));
         held = selected.map(|_| position);

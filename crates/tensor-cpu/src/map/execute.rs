@@ -5,7 +5,7 @@ use tensor_core::backend::{Class, Program, Register};
 use super::code::{Function, Op};
 use super::scalar;
 use crate::math::{self, Vectorized};
-use crate::simd::{Halves, Isa, Pair, Simd, Vector, inlined, select_isa};
+use crate::simd::{CACHE_LINE, Halves, Isa, Pair, Simd, Vector, inlined, prefetch, select_isa};
 
 /// The elements of the largest block. The machine may run on to the end of the last one.
 pub(super) const BLOCK: usize = 128;
@@ -36,12 +36,36 @@ impl Location {
     }
 }
 
+/// Memory that a later tile will need. Fetched beside the arithmetic, it takes no time of its own.
+#[derive(Clone, Copy)]
+pub(super) struct Upcoming {
+    /// What to fetch at position 0.
+    pub start: *const u8,
+    /// The bytes of an element.
+    pub size: usize,
+}
+
 pub(super) struct Tile<'a> {
     pub isa: Isa,
     pub program: &'a Program,
     pub code: &'a [Op],
     pub registers: &'a [Location],
+    pub upcoming: &'a [Upcoming],
+    /// That of the first element, in the launch.
+    pub position: usize,
     pub length: usize,
+}
+
+impl Tile<'_> {
+    #[inline(always)]
+    fn fetch_ahead(&self, first: usize, count: usize) {
+        for &Upcoming { start, size } in self.upcoming {
+            let start = start.wrapping_add((self.position + first) * size);
+            for line in 0..count / CACHE_LINE * size {
+                prefetch(start.wrapping_add(line * CACHE_LINE));
+            }
+        }
+    }
 }
 
 /// Runs the code, and returns whether it met an integer divisor of 0.
@@ -95,7 +119,7 @@ unsafe fn run_f32<S: Simd>(tile: &Tile<'_>) -> bool {
         Function::Sigmoid if const { Vectorized::of::<S>().any() } => each_four!(S::F32, values, |x| math::sigmoid(x)),
         Function::RoundToF16 => each!(values, |x| x.round_to_f16()),
         Function::RoundToBf16 => each!(values, |x| x.round_to_bf16()),
-        _ => any_width(function, values),
+        _ => any_width::<S, _>(function, values),
     });
     // SAFETY: the promise of `Execute`.
     S::vectorize(
@@ -105,7 +129,11 @@ unsafe fn run_f32<S: Simd>(tile: &Tile<'_>) -> bool {
 }
 
 unsafe fn run_f64<S: Simd>(tile: &Tile<'_>) -> bool {
-    let functions = inlined!(|function: Function, values: &mut [S::F64]| any_width(function, values));
+    let functions = inlined!(|function: Function, values: &mut [S::F64]| match function {
+        Function::Erf if S::FUSED => each!(values, |x| math::erf(x)),
+        Function::Sigmoid if S::FUSED => each!(values, |x| math::sigmoid(x)),
+        _ => any_width::<S, _>(function, values),
+    });
     // SAFETY: the promise of `Execute`.
     S::vectorize(
         #[inline(always)]
@@ -119,15 +147,12 @@ fn truth<V: Vector>(mask: V::Mask) -> V {
 }
 
 #[inline(always)]
-fn any_width<V: Vector>(function: Function, values: &mut [V]) {
+fn any_width<S: Simd, V: Vector>(function: Function, values: &mut [V]) {
     match function {
-        Function::Sign => each!(values, |x| truth::<V>(x.gt(V::zero())) - truth(x.lt(V::zero()))),
-        Function::Floor => each!(values, |x| x.floor()),
-        Function::Ceil => each!(values, |x| x.ceil()),
-        Function::Trunc => each!(values, |x| x.trunc()),
-        Function::Round => each!(values, |x| x.round()),
         Function::IsNonzero => each!(values, |x| truth(x.ne(V::zero()))),
         Function::Exp => each_four!(V, values, |x| math::exp(x)),
+        Function::Exp2 if S::FUSED => each!(values, |x| math::exp2(x)),
+        Function::Erfc if S::FUSED => each!(values, |x| math::erfc(x)),
         _ => unreachable!("the translation picks only functions that the class has"),
     }
 }
@@ -151,6 +176,12 @@ macro_rules! arithmetic {
             Op::Gt(a) => $update!(|x, a| truth(x.gt(a))),
             Op::Ge(a) => $update!(|x, a| truth(x.ge(a))),
             Op::Select(a, b) => $update!(|x, a, b| V::select(x.eq(V::zero()), b, a)),
+            Op::KeepIfEq(a, b, c) => $update!(|x, a, b, c| V::select(a.eq(b), x, c)),
+            Op::KeepIfLt(a, b, c) => $update!(|x, a, b, c| V::select(a.lt(b), x, c)),
+            Op::KeepIfLe(a, b, c) => $update!(|x, a, b, c| V::select(a.le(b), x, c)),
+            Op::ReplaceIfEq(a, b, c) => $update!(|x, a, b, c| V::select(a.eq(b), c, x)),
+            Op::ReplaceIfLt(a, b, c) => $update!(|x, a, b, c| V::select(a.lt(b), c, x)),
+            Op::ReplaceIfLe(a, b, c) => $update!(|x, a, b, c| V::select(a.le(b), c, x)),
             Op::BitsAdd(a) => $update!(|x, a| x.bits_add(a)),
             Op::BitsSub(a) => $update!(|x, a| x.bits_sub(a)),
             Op::BitAnd(a) => $update!(|x, a| x.bit_and(a)),
@@ -159,6 +190,11 @@ macro_rules! arithmetic {
             Op::Neg => $update!(|x| -x),
             Op::Abs => $update!(|x| x.abs()),
             Op::Sqrt => $update!(|x| x.sqrt()),
+            Op::Sign => $update!(|x| truth::<V>(x.gt(V::zero())) - truth(x.lt(V::zero()))),
+            Op::Floor => $update!(|x| x.floor()),
+            Op::Ceil => $update!(|x| x.ceil()),
+            Op::Trunc => $update!(|x| x.trunc()),
+            Op::Round => $update!(|x| x.round()),
             $($others)+
         }
     };
@@ -200,6 +236,7 @@ unsafe fn run<V: Vector>(tile: &Tile<'_>, functions: impl Fn(Function, &mut [V])
     let &Tile { code, registers, length, .. } = tile;
     let mut divided_by_zero = false;
     for first in (0..length).step_by(vectors * V::LANES) {
+        tile.fetch_ahead(first, vectors * V::LANES);
         let mut block = [V::zero(); VECTORS];
         let place = |register: Register| registers[usize::from(register)].at::<V::Scalar>(first * size);
         // Evaluates `$body` for each vector `$x` of the block, with the vectors of some registers beside it.

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use tensor_core::backend::{Class, Instruction};
 
 use super::code::PerStep;
-use super::execute::{BLOCK, Location, Tile};
+use super::execute::{BLOCK, Location, Tile, Upcoming};
 use super::operand::{Operand, Place};
 use super::plan::MapPlan;
 use super::working_memory::WorkingMemory;
@@ -41,6 +41,7 @@ pub(crate) struct Machine<'a> {
     size: usize,
     loads: SmallVec<[Load<'a>; 4]>,
     registers: PerStep<Location>,
+    upcoming: SmallVec<[Upcoming; 4]>,
 }
 
 impl Drop for Machine<'_> {
@@ -73,6 +74,7 @@ impl<'a> Machine<'a> {
             size,
             loads: SmallVec::new(),
             registers: PerStep::new(),
+            upcoming: plan.upcoming(),
         };
         for (register, instruction) in program.instructions.iter().enumerate() {
             let load = |operand, copied| Load { operand, register, slot, copied, repeated: Cell::new(ptr::null()) };
@@ -100,6 +102,12 @@ impl<'a> Machine<'a> {
         machine
     }
 
+    /// The most positions that it runs at once.
+    #[inline]
+    pub fn tile(&self) -> usize {
+        self.plan.tile
+    }
+
     /// The one result of a plan without outputs, at up to a tile of positions. `T` is the class's type.
     #[inline]
     pub fn evaluate<T: Pod>(&mut self, positions: Range<usize>) -> &[T] {
@@ -107,7 +115,7 @@ impl<'a> Machine<'a> {
         // SAFETY: there are no outputs to race for. The result stays as it is while `self` is borrowed.
         unsafe {
             let values = self.load_all(&positions).unwrap_or_else(|| {
-                self.execute(positions.len());
+                self.execute(&positions);
                 self.results
             });
             from_raw_parts(values.cast(), positions.len())
@@ -123,7 +131,7 @@ impl<'a> Machine<'a> {
         // SAFETY: the caller's promise; the results' registers still name their slots.
         unsafe {
             self.load_all(&positions);
-            self.execute(positions.len())
+            self.execute(&positions)
         }
     }
 
@@ -146,7 +154,7 @@ impl<'a> Machine<'a> {
                     _ => self.result_slot(index),
                 };
             }
-            self.execute(positions.len());
+            self.execute(&positions);
             for (index, output) in plan.outputs.iter().enumerate() {
                 if self.registers[first + index].start == self.result_slot(index) {
                     if plan.streams {
@@ -159,9 +167,10 @@ impl<'a> Machine<'a> {
     }
 
     #[inline]
-    unsafe fn execute(&self, length: usize) -> bool {
+    unsafe fn execute(&self, positions: &Range<usize>) -> bool {
         let MapPlan { isa, program, ref code, .. } = *self.plan;
-        let tile = Tile { isa, program, code, registers: &self.registers, length };
+        let (registers, upcoming) = (&self.registers, &self.upcoming);
+        let tile = Tile { isa, program, code, registers, upcoming, position: positions.start, length: positions.len() };
         // SAFETY: each register is a slot, or was checked to cover whole blocks. Only an output and its `Previous` meet.
         unsafe { (self.plan.execute)(&tile) }
     }

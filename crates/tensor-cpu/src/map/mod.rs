@@ -30,7 +30,9 @@ pub(crate) use operand::Operand;
 pub(crate) use plan::MapPlan;
 use smallvec::SmallVec;
 use tensor_core::Result;
-use tensor_core::backend::{Class, Elementwise, Layout, Map, PerDim, Program, View, ViewMut, check_one_shape, ensure};
+use tensor_core::backend::{
+    Class, Elementwise, Instruction, Layout, Map, PerDim, Program, Register, View, ViewMut, check_one_shape, ensure,
+};
 
 use crate::Cpu;
 use crate::copy::copy;
@@ -92,7 +94,7 @@ fn interpret(cpu: &Cpu, program: &Program, inputs: &[View<'_>], outputs: &mut [V
             plan.tile = LONG_TILE;
         }
         let step = plan.task_length();
-        if program.can_fail() {
+        if may_divide_by_zero(program) {
             cpu.threads.try_for_each(numel.div_ceil(step), |task| {
                 let mut machine = Machine::new(&plan);
                 // SAFETY: nothing writes until the whole launch is checked.
@@ -120,9 +122,18 @@ fn interpret(cpu: &Cpu, program: &Program, inputs: &[View<'_>], outputs: &mut [V
     })
 }
 
-/// Calls `launch` with the inputs as operands in this order of dimensions, for tiles of this length. A large input that lies across that order
-/// is first copied into it, which a blocked transpose does several times faster than packing tile by tile. Without the
-/// memory for that it is packed after all, since core relies on `map` to need none.
+fn may_divide_by_zero(program: &Program) -> bool {
+    let is_safe = |divisor: Register| match program.instructions[usize::from(divisor)] {
+        Instruction::Constant(index) => program.constants[usize::from(index)] != 0,
+        _ => false,
+    };
+    let may_fail = |step: &Instruction| matches!(*step, Instruction::Binary(op, _, by) if op.divides() && !is_safe(by));
+    program.can_fail() && program.instructions.iter().any(may_fail)
+}
+
+/// Calls `launch` with the inputs as operands in this order of dimensions, for tiles of this length. A large input
+/// that lies across that order is first copied into it, which a blocked transpose does several times faster than
+/// packing tile by tile. Without the memory for that it is packed after all, since core relies on `map` to need none.
 pub(crate) fn with_inputs(
     cpu: &Cpu,
     inputs: &[View<'_>],

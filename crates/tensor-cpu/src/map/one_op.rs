@@ -3,29 +3,30 @@
 //! Such a launch has nothing to keep in registers between ops, so planning it and bringing it through the L1 cache in
 //! tiles would only add to its memory traffic. Halves are widened and rounded on the way.
 
-use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use half::{bf16, f16};
 use tensor_core::DType;
-use tensor_core::backend::Instruction::{Binary, Constant, Input, Previous};
-use tensor_core::backend::{BinaryOp, Class, Layout, Program, Register, View, ViewMut};
+use tensor_core::backend::Instruction::{self, Binary, Constant, Input, Previous, Unary};
+use tensor_core::backend::{BinaryOp, Class, Layout, PerDim, Program, Register, UnaryOp, View, ViewMut};
 
 use super::plan::stream_from;
 use crate::Cpu;
 use crate::memory::{elements, elements_mut};
 use crate::simd::{Float, Real, Simd, Vector, VectorOf, dispatch, inlined};
-use crate::threads::{Disjoint, pieces};
+use crate::threads::Disjoint;
+use crate::walk::Walk;
 
 /// Of the output. Less would not pay for handing a task to another thread.
 const TASK_BYTES: usize = 64 << 10;
-/// A shorter row ends too often in a partial vector. The interpreter writes it out several times over instead.
-const MIN_ROW: usize = 256;
+/// A shorter run is mostly a partial vector, and the interpreter packs several into a tile instead.
+const MIN_RUN: usize = 24;
+/// From here on a partial vector more is cheap, even one of halves.
+const LONG_RUN: usize = 256;
 
 #[derive(Clone, Copy)]
 enum Argument<'a, T: Float> {
-    /// Elements that start again when they end, as a bias does. Mostly they are as many as the output's.
-    Cycle(&'a [T]),
+    Input(&'a [T], &'a Layout),
     Constant(T::Real),
     /// What the output held.
     Output,
@@ -34,12 +35,18 @@ enum Argument<'a, T: Float> {
 /// `None`, with nothing written, if the launch is not of that kind.
 #[inline]
 pub(super) fn try_run(cpu: &Cpu, program: &Program, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Option<()> {
-    let ([output], &[.., Binary(op, a, b)]) = (outputs, &program.instructions[..]) else { return None };
+    use BinaryOp::{Add, Div, Max, Min, Mul, Sub};
+    let ([output], &[.., op]) = (outputs, &program.instructions[..]) else { return None };
+    let operands = match op {
+        Binary(Add | Sub | Mul | Div | Max | Min, a, b) => [a, b],
+        Unary(UnaryOp::Abs | UnaryOp::Neg, a) => [a, a],
+        _ => return None,
+    };
     let is_result = usize::from(program.results[0]) + 1 == program.instructions.len();
     if !is_result || program.class != Class::of(output.dtype) || !output.layout.is_contiguous() {
         return None;
     }
-    let launch = OneOp { cpu, program, inputs, op, operands: [a, b] };
+    let launch = OneOp { cpu, program, inputs, op, operands };
     match output.dtype {
         DType::F16 => launch.run::<f16>(output),
         DType::BF16 => launch.run::<bf16>(output),
@@ -53,30 +60,45 @@ struct OneOp<'a> {
     cpu: &'a Cpu,
     program: &'a Program,
     inputs: &'a [View<'a>],
-    op: BinaryOp,
+    op: Instruction,
     operands: [Register; 2],
 }
 
 impl<'a> OneOp<'a> {
     fn run<T: Float>(&self, output: &mut ViewMut<'_>) -> Option<()> {
-        use BinaryOp::{Add, Div, Max, Min, Mul, Sub};
         let (numel, op, isa) = (output.layout.numel(), self.op, self.cpu.isa);
         let arguments =
             [self.argument(self.operands[0], output.dtype)?, self.argument(self.operands[1], output.dtype)?];
-        let lengths =
-            arguments.map(|argument| if let Argument::<T>::Cycle(cycle) = argument { cycle.len() } else { 0 });
+        let layouts =
+            arguments.map(|argument| if let Argument::<T>::Input(_, layout) = argument { Some(layout) } else { None });
+        let is_dense = layouts.map(|layout| layout.is_some_and(Layout::is_contiguous));
+        let (task_length, streams) =
+            (TASK_BYTES / size_of::<T>(), 1 + usize::from(is_dense[0]) + usize::from(is_dense[1]));
         // The interpreter can write past the cache.
-        let is_huge = || (numel + lengths[0] + lengths[1]).saturating_mul(size_of::<T>()) >= stream_from();
-        let (task_length, row) = (TASK_BYTES / size_of::<T>(), lengths.into_iter().filter(|&length| length > 0).min());
-        if !matches!(op, Add | Sub | Mul | Div | Max | Min) || numel == 0 || (numel > task_length && is_huge()) {
+        if numel == 0 || (numel > task_length && numel.saturating_mul(streams * size_of::<T>()) >= stream_from()) {
             return None;
         }
-        let (row, output) = (row.unwrap_or(numel), Disjoint::new(&mut elements_mut::<T>(output)[..numel]));
-        let task = |positions: Range<usize>| {
+        let walk = match [0, 1].map(|side| is_dense[side] || layouts[side].is_none()) {
+            [true, true] => Walk::line(numel),
+            _ => runs(output.dims(), layouts, if size_of::<T>() < size_of::<T::Real>() { LONG_RUN } else { MIN_RUN })?,
+        };
+        let output = Disjoint::new(&mut elements_mut::<T>(output)[..numel]);
+        let task = |positions: std::ops::Range<usize>| {
             // SAFETY: no other task has these positions.
-            let target = unsafe { output.slice(positions.clone()) }.as_mut_ptr();
-            // SAFETY: the longer cycle is a whole number of the shorter, since both are the last dimensions of a shape.
-            dispatch!(isa, S => unsafe { run_rows::<T, S>(op, arguments, row, positions, target) });
+            let mut target = unsafe { output.slice(positions.clone()) }.as_mut_ptr();
+            dispatch!(isa, S => walk.for_each_run(positions, inlined!(|offsets: [usize; 2], length: usize| {
+                let source = inlined!(|side: usize| match arguments[side] {
+                    Argument::Input(all, _) if walk.inner().strides[side] == 0 => {
+                        Source::Splat(VectorOf::<T, S>::splat(all[offsets[side]].widen()))
+                    }
+                    Argument::Input(all, _) => Source::Elements(all[offsets[side]..][..length].as_ptr()),
+                    Argument::Constant(value) => Source::Splat(VectorOf::<T, S>::splat(value)),
+                    Argument::Output => Source::Elements(target.cast_const()),
+                });
+                // SAFETY: the runs follow one another in the task's part of the output, and the inputs were sliced.
+                unsafe { Run::<T, S> { sources: [source(0), source(1)], target, length }.compute(op) };
+                target = target.wrapping_add(length);
+            })));
         };
         if numel <= task_length {
             task(0..numel);
@@ -91,8 +113,7 @@ impl<'a> OneOp<'a> {
         match self.program.instructions[usize::from(register)] {
             Input(index) => {
                 let input = Some(&self.inputs[usize::from(index)]).filter(|input| input.dtype == dtype)?;
-                let length = cycle_length(input.layout)?;
-                Some(Argument::Cycle(&elements(input)[..length]))
+                Some(Argument::Input(elements(input), input.layout))
             }
             Constant(index) => {
                 let value = f64::from_bits(self.program.constants[usize::from(index)]);
@@ -104,54 +125,12 @@ impl<'a> OneOp<'a> {
     }
 }
 
-/// The elements of a layout that is contiguous, or a long contiguous row that repeats.
-#[inline]
-fn cycle_length(layout: &Layout) -> Option<usize> {
-    if layout.is_contiguous() {
-        return Some(layout.numel());
-    }
-    let mut axes = layout.axes().rev().filter(|&(size, _)| size != 1).peekable();
-    let mut length = 1;
-    while let Some((size, _)) = axes.next_if(|&(_, stride)| stride == length) {
-        length *= size;
-    }
-    (length >= MIN_ROW && axes.all(|(_, stride)| stride == 0)).then_some(length)
-}
-
-/// # Safety
-///
-/// `target` must be the output at `positions`, for this thread alone, and each cycle a whole number of rows.
-#[inline(always)]
-unsafe fn run_rows<T: Float, S: Simd>(
-    op: BinaryOp,
-    arguments: [Argument<'_, T>; 2],
-    row: usize,
-    positions: Range<usize>,
-    target: *mut T,
-) {
-    let first_row = if positions.start < row { 0 } else { positions.start / row * row };
-    for whole in pieces(first_row..positions.end, row) {
-        let start = whole.start.max(positions.start);
-        let (target, length) = (target.wrapping_add(start - positions.start), whole.end - start);
-        let source = inlined!(|argument: Argument<'_, T>| match argument {
-            Argument::Cycle(cycle) if start < cycle.len() => Source::Elements(cycle[start..][..length].as_ptr()),
-            Argument::Cycle(cycle) => Source::Elements(cycle[start % cycle.len()..][..length].as_ptr()),
-            Argument::Constant(value) => Source::Splat(VectorOf::<T, S>::splat(value)),
-            Argument::Output => Source::Elements(target.cast_const()),
-        });
-        let run = Run::<T, S> { sources: [source(arguments[0]), source(arguments[1])], target, length };
-        // SAFETY: the caller's promise, and the slices above.
-        unsafe {
-            match op {
-                BinaryOp::Add => run.apply(inlined!(|a, b| a + b)),
-                BinaryOp::Sub => run.apply(inlined!(|a, b| a - b)),
-                BinaryOp::Mul => run.apply(inlined!(|a, b| a * b)),
-                BinaryOp::Div => run.apply(inlined!(|a, b| a / b)),
-                BinaryOp::Max => run.apply(inlined!(|a: VectorOf<T, S>, b| a.max(b))),
-                _ => run.apply(inlined!(|a: VectorOf<T, S>, b| a.min(b))),
-            }
-        }
-    }
+/// The walk of the two inputs, if its runs have this length at least, and are consecutive elements or one element.
+#[inline(never)]
+fn runs(dims: &[usize], layouts: [Option<&Layout>; 2], least: usize) -> Option<Walk<2>> {
+    let (none, order) = (PerDim::from_elem(0, dims.len()), PerDim::from_iter(0..dims.len()));
+    let walk = Walk::new(dims, layouts.map(|layout| layout.map_or(&none[..], Layout::strides)), &order);
+    (walk.inner().size >= least && walk.inner().strides.iter().all(|&stride| stride <= 1)).then_some(walk)
 }
 
 enum Source<T: Float, S: Simd> {
@@ -181,6 +160,23 @@ struct Run<T: Float, S: Simd> {
 impl<T: Float, S: Simd> Run<T, S> {
     /// The sources must be readable and the target writable, for the whole length.
     #[inline(always)]
+    unsafe fn compute(&self, op: Instruction) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match op {
+                Binary(BinaryOp::Add, ..) => self.apply(inlined!(|a, b| a + b)),
+                Binary(BinaryOp::Sub, ..) => self.apply(inlined!(|a, b| a - b)),
+                Binary(BinaryOp::Mul, ..) => self.apply(inlined!(|a, b| a * b)),
+                Binary(BinaryOp::Div, ..) => self.apply(inlined!(|a, b| a / b)),
+                Binary(BinaryOp::Max, ..) => self.apply(inlined!(|a: VectorOf<T, S>, b| a.max(b))),
+                Binary(..) => self.apply(inlined!(|a: VectorOf<T, S>, b| a.min(b))),
+                Unary(UnaryOp::Abs, _) => self.apply(inlined!(|a: VectorOf<T, S>, _| a.abs())),
+                _ => self.apply(inlined!(|a: VectorOf<T, S>, _| -a)),
+            }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn apply(&self, op: impl Fn(VectorOf<T, S>, VectorOf<T, S>) -> VectorOf<T, S>) {
         let lanes = VectorOf::<T, S>::LANES;
         // SAFETY: the caller's promise. The sources are read before the target is borrowed.
@@ -189,7 +185,7 @@ impl<T: Float, S: Simd> Run<T, S> {
             T::store_partial::<S>(result, from_raw_parts_mut(self.target.add(first), count));
         });
         // A store across two cache lines costs as much as two, so the first is cut short at a boundary.
-        let head = (self.target.addr().wrapping_neg() / size_of::<T>() % lanes).min(self.length);
+        let head = if self.length < LONG_RUN { 0 } else { self.target.addr().wrapping_neg() / size_of::<T>() % lanes };
         let (vectors, tail) = ((self.length - head) / lanes, (self.length - head) % lanes);
         for vector in 0..vectors {
             step(head + vector * lanes, lanes);

@@ -35,8 +35,8 @@ enum Addressing {
     Walked,
 }
 
-/// The longest pattern that is written out. It stays in the L1 cache beside the tiles.
-const LONGEST_PERIOD: usize = 4 * TILE;
+/// The longest pattern that is written out. A few of them stay in the second-level cache.
+const LONGEST_PERIOD: usize = 64 * TILE;
 /// How many times a pattern must be used for writing it out to pay.
 const FEWEST_USES: usize = 4;
 
@@ -116,7 +116,13 @@ impl<'a> Operand<'a> {
     pub(super) unsafe fn unroll(&mut self, cpu: &Cpu, tile: usize) -> Option<Pooled<u8>> {
         let [_, .., repeats] = self.walk.axes() else { return None };
         let period = self.walk.numel() / repeats.size;
-        if repeats.strides != [0] || period > LONGEST_PERIOD || period * repeats.size < FEWEST_USES * (period + tile) {
+        // Long runs need no packing, and come from a nearer cache than their pattern would.
+        let has_long_runs = self.walk.inner().size >= TILE && period > FEWEST_USES * TILE;
+        if repeats.strides != [0]
+            || period > LONGEST_PERIOD
+            || has_long_runs
+            || period * repeats.size < FEWEST_USES * (period + tile)
+        {
             return None;
         }
         let mut pattern = cpu.scratch::<u8>((period + tile + BLOCK) * self.dtype.size()).ok()?;

@@ -1,12 +1,14 @@
 //! What the threads of a launch share: the program, translated and bound to its operands.
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
+use tensor_core::DType;
 use tensor_core::backend::{Class, Instruction, Program};
 
-use super::TILE;
 use super::code::{Op, PerStep, translate};
-use super::execute::{Execute, for_class};
+use super::execute::{Execute, Upcoming, for_class};
 use super::operand::Operand;
+use super::{LONG_TILE, MANY_TILES, TILE};
 use crate::simd::Isa;
 use crate::topology::last_cache;
 
@@ -16,13 +18,18 @@ pub(super) fn stream_from() -> usize {
     last_cache() / 4 * 5
 }
 
+/// Fewer positions are likely to lie in the second-level cache, which needs no prefetching.
+const PREFETCH_FROM: usize = 1 << 16;
+/// So many operands and a result fit the L1 cache in long tiles, even if they are converted.
+const MOST_IN_LONG_TILES: usize = 2;
+
 pub(crate) struct MapPlan<'a> {
     pub(super) program: &'a Program,
     pub(super) inputs: &'a [Operand<'a>],
     pub(super) outputs: &'a [Operand<'a>],
     pub(super) numel: usize,
     /// The most positions that a machine runs at once.
-    pub(super) tile: usize,
+    pub tile: usize,
     pub(super) isa: Isa,
     pub(super) code: PerStep<Op>,
     pub(super) execute: Execute,
@@ -73,14 +80,43 @@ impl<'a> MapPlan<'a> {
         self.program.class
     }
 
-    /// All values at once, if the program only reads an input that is dense and of the class's type `T`.
-    pub fn plain_values<T: Pod>(&self) -> Option<&'a [T]> {
+    /// For a plan without outputs. A few dense inputs take tiles that spread the cost of each further.
+    pub fn with_longest_tiles(mut self) -> Self {
+        let is_dense = |input: &Operand<'_>| input.dense_start().is_some();
+        if self.numel >= MANY_TILES && self.inputs.len() <= MOST_IN_LONG_TILES && self.inputs.iter().all(is_dense) {
+            self.tile = LONG_TILE;
+        }
+        self
+    }
+
+    /// All elements as they are stored, if the program only reads an input that is dense.
+    pub fn stored_values(&self) -> Option<(DType, &'a [u8])> {
         let &[Instruction::Input(index)] = &self.program.instructions[..] else { return None };
         let input = &self.inputs[usize::from(index)];
-        let start = input.dense_start().filter(|_| input.dtype == self.class().dtype())?;
-        assert_eq!(size_of::<T>(), input.dtype.size());
         // SAFETY: a dense operand holds `numel` consecutive elements, and an input is not written.
-        Some(unsafe { std::slice::from_raw_parts(start.cast(), self.numel) })
+        Some((input.dtype, unsafe {
+            std::slice::from_raw_parts(input.dense_start()?, self.numel * input.dtype.size())
+        }))
+    }
+
+    /// Those elements, if they have the class's type `T`.
+    pub fn plain_values<T: Pod>(&self) -> Option<&'a [T]> {
+        self.stored_values()
+            .filter(|&(dtype, _)| dtype == self.class().dtype())
+            .map(|(_, bytes)| bytemuck::cast_slice(bytes))
+    }
+
+    /// An operand that is converted is read a whole tile at a time, so it is fetched that far ahead.
+    pub(super) fn upcoming(&self) -> SmallVec<[Upcoming; 4]> {
+        if self.numel < PREFETCH_FROM {
+            return SmallVec::new();
+        }
+        let ahead = |operand: &Operand<'_>| {
+            let (size, distance) =
+                (operand.dtype.size(), if operand.dtype == self.class().dtype() { TILE } else { self.tile });
+            Some(Upcoming { start: operand.dense_start()?.wrapping_add(distance * size), size })
+        };
+        self.inputs.iter().chain(if self.streams { &[] } else { self.outputs }).filter_map(ahead).collect()
     }
 
     /// How many elements make a task that is worth handing to another thread.

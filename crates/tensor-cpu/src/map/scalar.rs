@@ -58,6 +58,10 @@ impl Operands {
         true
     }
 
+    fn set_all<T: Real>(&self, isa: Isa, results: &wide::Block) {
+        dispatch!(isa, S => self.each_at(inlined!(|at: usize, []: [T; 0]| T::from_f64(results[at % BLOCK]))));
+    }
+
     fn widely<T: Real>(&self, isa: Isa, instruction: Instruction) -> wide::Block {
         let mut blocks = [[1.0; BLOCK]; 2];
         dispatch!(isa, S => for (index, block) in blocks.iter_mut().enumerate().take(instruction.operands().count()) {
@@ -95,10 +99,7 @@ fn float<T: Real>(isa: Isa, instruction: Instruction, operands: &Operands) {
     let round = |function: fn(f64) -> f64| operands.each(|[x]: [T; 1]| T::from_f64(function(x.to_f64())));
     match instruction {
         Binary(BinaryOp::Pow, ..) => power::<T>(isa, instruction, operands),
-        Unary(..) | Binary(..) => {
-            let results = operands.widely::<T>(isa, instruction);
-            dispatch!(isa, S => operands.each_at(inlined!(|at: usize, []: [T; 0]| T::from_f64(results[at % BLOCK]))));
-        }
+        Unary(..) | Binary(..) => operands.set_all::<T>(isa, &operands.widely::<T>(isa, instruction)),
         RoundTo(DType::F16, _) => round(|x| f16::from_f32(x as f32).into()),
         RoundTo(DType::BF16, _) => round(|x| bf16::from_f32(x as f32).into()),
         RoundTo(DType::F32, _) => round(|x| (x as f32).into()),
@@ -131,7 +132,17 @@ fn power<T: Real>(isa: Isa, instruction: Instruction, operands: &Operands) {
         -1.0 if shared => operands.each(|[x]| formula(x, -1.0, 0.0)),
         _ => {
             let general = operands.widely::<T>(isa, instruction);
-            operands.each_at(|at, [x, exponent]: [T; 2]| formula(x, exponent.to_f64(), general[at]));
+            let is_usual = |exponent: T| {
+                [1.0, 2.0, 3.0, 0.5, -0.5, -1.0]
+                    .map(T::from_f64)
+                    .iter()
+                    .fold(false, |is, &usual| is | (exponent == usual))
+            };
+            if exponents.iter().fold(false, |any, &exponent| any | is_usual(exponent)) {
+                operands.each_at(|at, [x, exponent]: [T; 2]| formula(x, exponent.to_f64(), general[at]));
+            } else {
+                operands.set_all::<T>(isa, &general);
+            }
         }
     }
 }
@@ -152,6 +163,10 @@ fn integer(instruction: Instruction, operands: &Operands, signed: bool) -> bool 
         Binary(BinaryOp::Ne, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a != b)),
         Binary(BinaryOp::Lt, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a ^ flip < b ^ flip)),
         Binary(BinaryOp::Le, ..) => operands.each(|[a, b]: [i64; 2]| i64::from(a ^ flip <= b ^ flip)),
+        Binary(op, ..) if signed && op.divides() && fit_doubles(operands) => divide_as_doubles(op, operands),
+        Binary(BinaryOp::Pow, ..) if operands.source::<i64>(1).iter().fold(true, |all, &by| all & (by == 2)) => {
+            operands.each(|[x]: [i64; 1]| x.wrapping_mul(x));
+        }
         Binary(op, ..) => {
             let function = integer_operator(op, signed);
             operands.each(|[a, b]: [u64; 2]| {
@@ -169,4 +184,26 @@ fn integer(instruction: Instruction, operands: &Operands, signed: bool) -> bool 
         _ => unreachable!("{instruction:?} has a vector form, or is not for integers"),
     }
     divided_by_zero
+}
+
+/// Whether all operands are within 2^50 of 0, and no divisor is 0.
+#[inline(always)]
+fn fit_doubles(operands: &Operands) -> bool {
+    let pairs = operands.source::<u64>(0).iter().zip(operands.source::<u64>(1));
+    pairs.fold(0, |bits, (&a, &b)| bits | (a.wrapping_add(1 << 50) | b.wrapping_add(1 << 50)) >> 51 | u64::from(b == 0))
+        == 0
+}
+
+/// No processor divides vectors of integers. A quotient of such small ones cannot round to a whole number that it is not.
+#[inline(always)]
+fn divide_as_doubles(op: BinaryOp, operands: &Operands) {
+    // Near this number the floats are the integers, so converting is an addition, which every instruction set has.
+    const ORIGIN: f64 = 1.5 * (1u64 << 52) as f64;
+    let float = inlined!(|x: u64| f64::from_bits(x.wrapping_add(ORIGIN.to_bits())) - ORIGIN);
+    operands.each(inlined!(|[a, b]: [u64; 2]| {
+        let (a, b) = (float(a), float(b));
+        let quotient = if op == BinaryOp::Fmod { (a / b).trunc() } else { (a / b).floor() };
+        let result = if op == BinaryOp::FloorDiv { quotient } else { a - quotient * b };
+        (result + ORIGIN).to_bits().wrapping_sub(ORIGIN.to_bits())
+    }));
 }

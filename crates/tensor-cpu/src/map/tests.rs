@@ -7,7 +7,7 @@ use tensor_core::{DType, ErrorKind};
 use crate::Cpu;
 use crate::fixture::{Dice, Operand, backends};
 
-const SHAPES: [&[usize]; 10] = [
+const SHAPES: [&[usize]; 12] = [
     &[1, 1, 1],
     &[1, 2, 8],
     &[3, 1, 7],
@@ -18,6 +18,8 @@ const SHAPES: [&[usize]; 10] = [
     &[2, 9, 5, 6],
     &[1, 2, 9000],
     &[2, 17, 1001],
+    &[9, 30, 49],
+    &[50, 7, 3, 2],
 ];
 
 fn program(class: Class, instructions: &[Instruction], constants: &[u64], results: &[u16]) -> Program {
@@ -265,7 +267,7 @@ fn outputs_too_large_for_the_cache_are_written_in_full() {
     assert!(second.values().into_iter().eq((0..length).map(|at| -(at as f64))));
 }
 
-/// An extra output of `i64` keeps a launch in its class, which is the reference.
+/// An extra output of `f64` keeps a launch in its class, which is the reference.
 #[test]
 fn narrow_lanes_give_what_the_class_gives_over_whole_ranges() {
     use BinaryOp::*;
@@ -274,7 +276,7 @@ fn narrow_lanes_give_what_the_class_gives_over_whole_ranges() {
     for [cpu, _] in &backends() {
         for _ in 0..1500 {
             let (class, dims) = (dice.pick(&[Class::I64, Class::I64, Class::F32]), dice.pick(&SHAPES));
-            let dtypes = &[Bool, U8, I8, U16, I16, U32, I32][..dice.pick(&[2, 3, 5, 7])];
+            let dtypes = &[Bool, U8, I8, U16, I16, U32, I32, I64][..dice.pick(&[2, 3, 5, 7, 8])];
             let mut operand = |may_repeat: bool| {
                 let (dtype, layout) = (dice.pick(dtypes), any_layout(&mut dice, dims, may_repeat));
                 // Counts of shifts, and the ends of every range.
@@ -299,7 +301,7 @@ fn narrow_lanes_give_what_the_class_gives_over_whole_ranges() {
             let views = inputs.each_ref().map(Operand::view);
             cpu.map(&program, &views, &mut [narrow.view_mut()]).unwrap();
             program.results.push(program.results[0]);
-            let mut extra = Operand::new(cpu, I64, Layout::contiguous(dims), &[]);
+            let mut extra = Operand::new(cpu, F64, Layout::contiguous(dims), &[]);
             cpu.map(&program, &views, &mut [wide.view_mut(), extra.view_mut()]).unwrap();
             let dtypes = [inputs[0].dtype, inputs[1].dtype, narrow.dtype];
             assert!(narrow.values() == wide.values(), "{program:?} on {dtypes:?}");
@@ -337,6 +339,46 @@ fn remainders_of_floats_are_those_of_the_system() {
         for ((&a, &b), result) in a.iter().zip(&b).zip(results) {
             let wanted = super::numbers::float_operator(op)(a, b) as f32;
             assert_eq!((result as f32).to_bits(), wanted.to_bits(), "{op:?} of {a:e} and {b:e}");
+        }
+    }
+}
+
+#[test]
+fn integer_division_is_exact_on_both_sides_of_what_a_double_holds() {
+    let sizes = [1i64, 2, 3, 7, 255, (1 << 31) - 1, 1 << 31, (1 << 49) + 1, (1 << 50) - 1, 1 << 50, (1 << 53) - 1];
+    for ([cpu, _], count) in backends().iter().flat_map(|pair| [9, sizes.len()].map(|count| (pair, count))) {
+        let signed = || sizes[..count].iter().flat_map(|&size| [size, -size]);
+        let pairs: Vec<_> = signed().chain([0]).flat_map(|a| signed().map(move |b| (a, b))).collect();
+        let (a, b): (Vec<_>, Vec<_>) = pairs.iter().map(|&(a, b)| (a as f64, b as f64)).unzip();
+        let floor = |a: i64, b: i64| (a * b.signum()).div_euclid(b.abs());
+        for op in [BinaryOp::FloorDiv, BinaryOp::Rem, BinaryOp::Fmod] {
+            let exact = |&(a, b): &(i64, i64)| match op {
+                BinaryOp::FloorDiv => floor(a, b),
+                BinaryOp::Rem => a - floor(a, b) * b,
+                _ => a % b,
+            } as f64;
+            let results = apply(cpu, DType::I64, Binary(op, 0, 1), &[&a, &b]).unwrap();
+            assert_eq!(results, Vec::from_iter(pairs.iter().map(exact)), "{op:?}");
+        }
+    }
+}
+
+#[test]
+fn a_float_becomes_the_same_integer_whatever_its_neighbours() {
+    let small = [0.9, -0.9, 255.5, 256.0, -129.0, 65_537.0, -2_147_483_520.0, 2_147_483_520.0];
+    for ([cpu, _], from) in backends().iter().flat_map(|pair| [(pair, DType::F32), (pair, DType::F64)]) {
+        for &to in DType::ALL.iter().filter(|dtype| dtype.is_integer()) {
+            let cast = |last: f64| {
+                let layout = Layout::contiguous(&[small.len() + 1]);
+                let input = Operand::new(cpu, from, layout.clone(), &[&small[..], &[last]].concat());
+                let mut output = Operand::new(cpu, to, layout, &[]);
+                super::convert_view(cpu, input.view(), output.view_mut()).unwrap();
+                output.values()
+            };
+            for last in [f64::NAN, 3e9, f64::NEG_INFINITY] {
+                assert_eq!(cast(last)[..small.len()], cast(1.0)[..small.len()], "{from} to {to}");
+            }
+            assert!(to != DType::I64 || (cast(3e9)[small.len()], cast(1.0)[4]) == (3e9, -129.0));
         }
     }
 }

@@ -1,14 +1,12 @@
 //! The float functions that the accumulator machine lacks, computed on a block of `f64`s.
 
-use std::f64::consts::LN_2;
-
 use tensor_core::backend::Instruction::{self, Binary, Unary};
 use tensor_core::backend::{BinaryOp, UnaryOp};
 
 use super::execute::BLOCK;
 use super::numbers::{float_function, float_operator};
-use crate::math::{double, exp, sigmoid};
-use crate::simd::{Isa, MAX_LANES, Pair, Simd, Vector, select_isa};
+use crate::math::double;
+use crate::simd::{Isa, MAX_LANES, Pair, Simd, Vector, dispatch, select_isa};
 
 pub(super) type Block = [f64; BLOCK];
 
@@ -19,7 +17,7 @@ pub(super) fn compute(isa: Isa, instruction: Instruction, is_f32: bool, operands
     select_isa!(isa, S => if S::FUSED {
         usual_arguments::<S>(instruction, is_f32, operands, &mut results[..count.next_multiple_of(MAX_LANES)]);
     });
-    if results[..count].iter().fold(false, |any, result| any | result.is_nan()) {
+    if dispatch!(isa, S => results[..count].iter().fold(0, |any, result| any | u64::from(result.is_nan()))) != 0 {
         let [a, b] = operands;
         let rest = results[..count].iter_mut().enumerate().filter(|(_, result)| result.is_nan());
         match instruction {
@@ -51,12 +49,12 @@ fn usual_arguments<S: Simd>(instruction: Instruction, is_f32: bool, [a, b]: &[Bl
     }
     match instruction {
         Unary(UnaryOp::Expm1, _) => each!(|x, _| double::expm1(x)),
-        Unary(UnaryOp::Sigmoid, _) => each!(|x, _| sigmoid(x)),
         Unary(UnaryOp::Tanh, _) => each!(|x, _| double::tanh(x)),
         Unary(UnaryOp::Sinh, _) => each!(|x, _| double::sinh(x)),
         Unary(UnaryOp::Cosh, _) => each!(|x, _| double::cosh(x)),
         Unary(UnaryOp::Log, _) => each!(|x, _| double::log(x)),
         Unary(UnaryOp::Log2, _) => each!(|x, _| double::log2(x)),
+        Unary(UnaryOp::Log10, _) => each!(|x, _| double::log10(x)),
         Unary(UnaryOp::Log1p, _) => each!(|x, _| double::log1p(x)),
         Unary(UnaryOp::Sin, _) => each!(|x, _| double::sin_cos(x).0),
         Unary(UnaryOp::Cos, _) => each!(|x, _| double::sin_cos(x).1),
@@ -66,7 +64,6 @@ fn usual_arguments<S: Simd>(instruction: Instruction, is_f32: bool, [a, b]: &[Bl
         Unary(UnaryOp::Atan, _) => each!(|x, _| double::atan2(x, Vector::splat(1.0))),
         Binary(BinaryOp::Atan2, ..) => each!(|y, x| double::atan2(y, x)),
         _ if !is_f32 => {}
-        Unary(UnaryOp::Exp2, _) => each!(|x, _| exp(x * Vector::splat(LN_2))),
         Binary(BinaryOp::Pow, ..) => each!(|x, y| double::pow_of_f32(x, y)),
         Binary(BinaryOp::Fmod, ..) => each!(|x, y| double::divide_f32(x, y).1),
         Binary(BinaryOp::Rem, ..) => each!(|x, y| double::floor_divide_f32(x, y).1),
@@ -121,7 +118,7 @@ mod tests {
     fn functions_are_near_those_of_the_system() {
         use UnaryOp::*;
         let pairs: Vec<_> = arguments().into_iter().map(|x| [x, 0.0]).collect();
-        for op in [Exp2, Expm1, Sigmoid, Tanh, Sinh, Cosh, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan] {
+        for op in [Expm1, Tanh, Sinh, Cosh, Log, Log2, Log10, Log1p, Sin, Cos, Tan, Asin, Acos, Atan] {
             check(Unary(op, 0), &pairs, |x, _| float_function(op)(x), [3, 1]);
         }
     }
@@ -145,8 +142,6 @@ mod tests {
         let powers = |base: f64, most: i32| (0..=most).map(move |k| [base.powi(k), f64::from(k)]).collect::<Vec<_>>();
         check(Unary(UnaryOp::Log2, 0), &powers(2.0, 127), |_, k| k, [0, 0]);
         check(Unary(UnaryOp::Log10, 0), &powers(10.0, 10), |_, k| k, [0, 0]);
-        let swapped: Vec<_> = powers(2.0, 127).into_iter().map(|[power, k]| [k, power]).collect();
-        check(Unary(UnaryOp::Exp2, 0), &swapped, |_, power| power, [0, 0]);
         let tens: Vec<_> = (0..=10).map(|k| [-10.0, f64::from(k)]).collect();
         check(Binary(BinaryOp::Pow, 0, 1), &tens, |base, k| base.powi(k as i32), [0, 0]);
     }

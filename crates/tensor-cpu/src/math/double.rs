@@ -3,7 +3,7 @@
 //!
 //! Each handles the arguments that are usual, and gives NaN for the others, which the caller then computes one by one.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI, SQRT_2};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, LOG10_2, LOG10_E, PI, SQRT_2};
 
 use super::exponential::{exp, split, to_exponent};
 use super::{LN_2, polynomial};
@@ -69,6 +69,14 @@ pub(crate) fn log<V: Doubles>(x: V) -> V {
 pub(crate) fn log2<V: Doubles>(x: V) -> V {
     let (k, rest) = exponent_and_log(x);
     rest.mul_add(V::splat(LOG2_E), k)
+}
+
+/// A result that may be whole is left to the system, which gives it exactly.
+#[inline(always)]
+pub(crate) fn log10<V: Doubles>(x: V) -> V {
+    let (k, rest) = exponent_and_log(x);
+    let result = rest.mul_add(V::splat(LOG10_E), k * V::splat(LOG10_2));
+    only_if((result - result.round()).abs().gt(V::splat(1e-12)), result)
 }
 
 #[inline(always)]

@@ -7,19 +7,28 @@ use crate::simd::Vector;
 
 /// Picks the constant for the lanes' type.
 #[inline(always)]
-fn by_width<V: Vector, T>(single: T, double: T) -> T {
+pub(super) fn by_width<V: Vector, T>(single: T, double: T) -> T {
     if size_of::<V::Scalar>() == 4 { single } else { double }
 }
 
 /// Writes `exp(x)` as `2^n (1 + p)`. Returns a number whose low bits are `n`, and `p`.
 #[inline(always)]
 pub(super) fn split<V: Vector>(x: V) -> (V, V) {
-    let rounder = V::constant(by_width::<V, _>(ROUNDER, 1.5 * (1u64 << 52) as f64));
-    let rounded = x.mul_add(V::constant(LOG2_E), rounder);
-    let n = rounded - rounder;
-    let r = n.mul_add(V::constant(-LN_2[1]), n.mul_add(V::constant(-LN_2[0]), x));
+    let rounded = x.mul_add(V::constant(LOG2_E), rounder());
+    let n = rounded - rounder();
+    (rounded, expm1_near_zero(n.mul_add(V::constant(-LN_2[1]), n.mul_add(V::constant(-LN_2[0]), x))))
+}
+
+#[inline(always)]
+fn rounder<V: Vector>() -> V {
+    V::constant(by_width::<V, _>(ROUNDER, 1.5 * (1u64 << 52) as f64))
+}
+
+/// For `r` within half of ln 2.
+#[inline(always)]
+fn expm1_near_zero<V: Vector>(r: V) -> V {
     let tail = if by_width::<V, _>(true, false) { polynomial(r, SINGLE_TAIL) } else { polynomial(r, TAYLOR_TAIL) };
-    (rounded, (r * r).mul_add(tail, r))
+    (r * r).mul_add(tail, r)
 }
 
 /// (exp(r) - 1 - r) / r^2
@@ -46,6 +55,21 @@ pub(super) fn to_exponent<V: Vector>(rounded: V) -> V {
 pub(crate) fn exp<V: Vector>(x: V) -> V {
     let (low, high) = by_width::<V, _>((-104.5, 89.0), (-746.0, 710.0));
     let (rounded, p) = split(V::constant(high).lesser_or(V::constant(low).greater_or(x)));
+    join(rounded, p)
+}
+
+/// Within 1.5 ULP, in `f64` too, and exact for whole numbers.
+#[inline(always)]
+pub(crate) fn exp2<V: Vector>(x: V) -> V {
+    let (low, high) = by_width::<V, _>((-151.0, 128.0), (-1076.0, 1024.0));
+    let x = V::constant(high).lesser_or(V::constant(low).greater_or(x));
+    let rounded = x + rounder();
+    join(rounded, expm1_near_zero((x - (rounded - rounder())) * V::constant(std::f64::consts::LN_2)))
+}
+
+/// The inverse of [`split`].
+#[inline(always)]
+fn join<V: Vector>(rounded: V, p: V) -> V {
     // Two factors, since 2^n itself is out of range at both ends.
     let (one, half) = (V::constant(1.0), to_exponent(rounded.bits_shr(1)));
     let (first, second) = (one.bits_add(half), one.bits_add(to_exponent(rounded).bits_sub(half)));
@@ -90,20 +114,4 @@ pub(crate) fn tanh<V: Vector<Scalar = f32>>(x: V) -> V {
 pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
     let (one, small) = (V::constant(1.0), exp(x.bit_or(V::constant(-0.0))));
     V::select(x.lt(V::zero()), small, one) / (one + small)
-}
-
-/// Within 1.5 ULP.
-#[inline(always)]
-pub(crate) fn erf<V: Vector<Scalar = f32>>(x: V) -> V {
-    // erf(x) / x - 1, in x^2
-    const NEAR: [f64; 6] = [0.128_379_15, -0.376_125_07, 0.112_819_61, -0.026_772_091, 5.001_472_3e-3, -6.034_261_3e-4];
-    // ln(erfc(x)) / x + 1
-    const FAR: [f64; 7] =
-        [-0.128_627_08, -0.635_238_8, -0.106_091_365, 0.023_636_142, -3.582_685e-3, 3.080_528_7e-4, -9.753_269e-6];
-    let (one, a) = (V::splat(1.0), V::splat(4.0).lesser_or(x.abs()));
-    let near = polynomial(a * a, NEAR).mul_add(a, a);
-    let (rounded, p) = split(polynomial(a, FAR).mul_add(a, -a));
-    let scale = one.bits_add(to_exponent(rounded));
-    let far = one - p.mul_add(scale, scale);
-    V::select(a.lt(V::splat(0.875)), near, far).bit_or(x.bit_and(V::splat(-0.0)))
 }

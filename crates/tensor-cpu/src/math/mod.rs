@@ -4,13 +4,15 @@
 //! tests check them on a sample of all bit patterns. The polynomials are minimax fits, lowest power first.
 
 pub(crate) mod double;
+mod error_function;
 mod exponential;
 mod logarithm;
 #[cfg(test)]
 mod tests;
 mod trigonometric;
 
-pub(crate) use exponential::{erf, exp, exp_nonpositive, expm1, sigmoid, tanh};
+pub(crate) use error_function::{erf, erfc};
+pub(crate) use exponential::{exp, exp_nonpositive, exp2, expm1, sigmoid, tanh};
 pub(crate) use logarithm::{log, log1p, log2, log10};
 pub(crate) use trigonometric::{atan2, cos, sin};
 

@@ -58,6 +58,8 @@ fn atan2() {
 
 accuracy! {
     exp: f64::exp, 1.5, Unfused;
+    exp2: f64::exp2, 1.5, All;
+    erfc: libm::erfc, 4.0, All;
     expm1: f64::exp_m1, 2.0, Unfused;
     tanh: f64::tanh, 3.0, Unfused;
     sigmoid: |x: f64| 1.0 / (1.0 + (-x).exp()), 3.0, Unfused;
@@ -86,6 +88,27 @@ fn exponentials_hold_on_every_instruction_set_and_in_double_precision() {
         } else if x <= 0.0 {
             assert!(double_nonpositive.to_bits().abs_diff(if x < -708.0 { 0 } else { x.exp().to_bits() }) <= 1);
             assert!(error_in_ulp(single_nonpositive, if x < -87.0 { 0.0 } else { f64::from(x as f32).exp() }) <= 1.5);
+        }
+    }
+}
+
+#[test]
+fn double_precision_is_near_the_system_and_whole_powers_of_two_are_exact() {
+    let sigmoid = |x: f64| if x < 0.0 { x.exp() / (1.0 + x.exp()) } else { 1.0 / (1.0 + (-x).exp()) };
+    let sizes = (0..30_000).map(|k| f64::from(k) * 0.000_97).chain((0..1100).map(f64::from));
+    let inputs = sizes.chain([1e-300, 1e-20, f64::MAX, f64::INFINITY, f64::NAN]).flat_map(|x| [x, -x]);
+    let fused = Vec::from_iter(Isa::available().into_iter().filter(|&isa| dispatch!(isa, S => S::FUSED)));
+    for (isa, x) in inputs.flat_map(|x| fused.iter().map(move |&isa| (isa, x))) {
+        let results = dispatch!(isa, S => {
+            let x = <S as Simd>::F64::splat(x);
+            [super::exp2(x), super::erf(x), super::erfc(x), super::sigmoid(x)].map(|lanes| lanes.to_array()[0])
+        });
+        // The system's own error adds to ours.
+        let expected =
+            [(x.exp2(), u64::from(x.fract() != 0.0)), (libm::erf(x), 2), (libm::erfc(x), 5), (sigmoid(x), 3)];
+        for (function, (result, (exact, limit))) in results.into_iter().zip(expected).enumerate() {
+            let error = result.to_bits().abs_diff(exact.to_bits());
+            assert!(error <= limit || (x.is_nan() && result.is_nan()), "function {function} is {error} ULP off at {x}");
         }
     }
 }

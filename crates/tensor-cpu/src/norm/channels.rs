@@ -41,7 +41,7 @@ impl Planes {
 
 pub(crate) fn moments(cpu: &Cpu, input: View<'_>, mut mean: ViewMut<'_>, mut variance: ViewMut<'_>) -> Result<Outcome> {
     let Some(planes) = Planes::new(&input) else { return Ok(Outcome::Declined) };
-    let (input, step) = (&*cpu.read_f32(input)?, planes.channels_per_task());
+    let (input, step) = (&*cpu.read_as::<f32>(input)?, planes.channels_per_task());
     let outputs = [(contiguous_mut::<f32>(&mut mean), step), (contiguous_mut(&mut variance), step)];
     cpu.threads.for_each_chunks(planes.channels.div_ceil(step), outputs, |task, [means, variances]| {
         for (channel, (mean, variance)) in (task * step..).zip(means.iter_mut().zip(variances)) {
@@ -65,10 +65,10 @@ pub(crate) fn backward(
     mut gradients: NormGradients<'_>,
 ) -> Result<Outcome> {
     let Some(planes) = Planes::new(&input) else { return Ok(Outcome::Declined) };
-    let (x, dy, step) = (&*cpu.read_f32(input)?, &*cpu.read_f32(grad)?, planes.channels_per_task());
+    let (x, dy, step) = (&*cpu.read_as::<f32>(input)?, &*cpu.read_as::<f32>(grad)?, planes.channels_per_task());
     let (means, scales) = (contiguous::<f32>(&statistics.mean), contiguous::<f32>(&statistics.inverse_deviation));
     let weights = weight.as_ref().map(contiguous::<f32>);
-    cpu.write_f32(gradients.input, &mut |dx| {
+    cpu.write_as::<f32>(gradients.input, &mut |dx| {
         let dx = (!dx.is_empty()).then(|| Disjoint::new(dx));
         let outputs = [&mut gradients.weight, &mut gradients.bias]
             .map(|gradient| (gradient.as_mut().map(contiguous_mut::<f32>).unwrap_or_default(), step));

@@ -3,6 +3,7 @@
 pub(crate) mod channels;
 pub(crate) mod rows;
 pub(crate) mod softmax;
+mod softmax_columns;
 mod spans;
 #[cfg(test)]
 mod tests;

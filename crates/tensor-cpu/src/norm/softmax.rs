@@ -1,19 +1,19 @@
-//! Softmax along contiguous rows. Along any other dimension, core's composition is as fast.
+//! Softmax along contiguous rows.
 
 use tensor_core::Result;
 use tensor_core::backend::{Outcome, View, ViewMut};
 
-use super::rows_per_task;
 use super::spans::{BLOCK, Span, for_each, greatest, sums};
+use super::{rows_per_task, softmax_columns};
 use crate::Cpu;
 use crate::math::exp_nonpositive;
 use crate::memory::contiguous_mut;
 use crate::simd::{Simd, Vector, dispatch, inlined};
 
 pub(crate) fn forward(cpu: &Cpu, input: View<'_>, log: bool, output: ViewMut<'_>) -> Result<Outcome> {
-    let &[_, length, 1] = input.dims() else { return Ok(Outcome::Declined) };
-    let (input, step) = (&*cpu.read_f32(input)?, rows_per_task(length) * length);
-    cpu.write_f32(Some(output), &mut |output| {
+    let &[_, length, 1] = input.dims() else { return softmax_columns::forward(cpu, input, log, output) };
+    let (input, step) = (&*cpu.read_as::<f32>(input)?, rows_per_task(length) * length);
+    cpu.write_as::<f32>(Some(output), &mut |output| {
         cpu.threads.for_each_chunk(output, step, |task, output| {
             dispatch!(cpu.isa, S => for (x, y) in input[task * step..].chunks(length).zip(output.chunks_mut(length)) {
                 if log { log_row::<<S as Simd>::F32>(x, y) } else { row::<<S as Simd>::F32>(x, y) }
@@ -77,9 +77,12 @@ pub(crate) fn statistics(
     mut log_sum: ViewMut<'_>,
 ) -> Result<Outcome> {
     let (rows, length) = (input.dims()[0], input.dims()[1]);
-    let (input, step) = (&*cpu.read_f32(input)?, rows_per_task(length));
+    let (input, step) = (&*cpu.read_as::<f32>(input)?, rows_per_task(length));
     let outputs = [(contiguous_mut::<f32>(&mut max), step), (contiguous_mut(&mut log_sum), step)];
     cpu.threads.for_each_chunks(rows.div_ceil(step), outputs, |task, [max, log_sum]| {
+        if length <= softmax_columns::SHORT_ROW {
+            return softmax_columns::of_short_rows(cpu.isa, &input[task * step * length..], length, max, log_sum);
+        }
         dispatch!(cpu.isa, S => for (row, x) in input[task * step * length..].chunks(length).take(step).enumerate() {
             (max[row], log_sum[row]) = row_statistics::<<S as Simd>::F32>(x);
         });
@@ -88,10 +91,10 @@ pub(crate) fn statistics(
 }
 
 pub(crate) fn backward(cpu: &Cpu, output: View<'_>, grad: View<'_>, log: bool, result: ViewMut<'_>) -> Result<Outcome> {
-    let &[_, length, 1] = output.dims() else { return Ok(Outcome::Declined) };
-    let (output, grad) = (&*cpu.read_f32(output)?, &*cpu.read_f32(grad)?);
+    let &[_, length, 1] = output.dims() else { return softmax_columns::backward(cpu, output, grad, log, result) };
+    let (output, grad) = (&*cpu.read_as::<f32>(output)?, &*cpu.read_as::<f32>(grad)?);
     let step = rows_per_task(length) * length;
-    cpu.write_f32(Some(result), &mut |result| {
+    cpu.write_as::<f32>(Some(result), &mut |result| {
         cpu.threads.for_each_chunk(result, step, |task, result| {
             let rows = output[task * step..].chunks(length).zip(grad[task * step..].chunks(length));
             dispatch!(cpu.isa, S => for ((y, dy), dx) in rows.zip(result.chunks_mut(length)) {

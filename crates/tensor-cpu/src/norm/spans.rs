@@ -1,6 +1,6 @@
-//! Vector loops over rows of `f32` of any length.
+//! Vector loops over rows of any length.
 
-use crate::simd::{Vector, inlined, prefetch};
+use crate::simd::{Real, Vector, inlined, prefetch};
 
 /// Sums leave the vectors for an `f64` after this many elements, so that their error does not grow with the length.
 pub(super) const BLOCK: usize = 2048;
@@ -15,23 +15,23 @@ pub(super) struct Span {
 impl Span {
     /// Zeros beyond the row.
     #[inline(always)]
-    pub fn load<V: Vector<Scalar = f32>>(self, row: &[f32]) -> V {
+    pub fn load<V: Vector>(self, row: &[V::Scalar]) -> V {
         V::load_partial(&row[self.start..self.start + self.length])
     }
 
     #[inline(always)]
-    pub fn store<V: Vector<Scalar = f32>>(self, row: &mut [f32], vector: V) {
+    pub fn store<V: Vector>(self, row: &mut [V::Scalar], vector: V) {
         vector.store_partial(&mut row[self.start..self.start + self.length]);
     }
 
     /// Asks for the same span of the row that follows in memory.
     #[inline(always)]
-    pub fn prefetch_next(self, row: &[f32]) {
+    pub fn prefetch_next<T>(self, row: &[T]) {
         prefetch(row.as_ptr().wrapping_add(row.len() + self.start));
     }
 
     #[inline(always)]
-    fn keep<V: Vector<Scalar = f32>>(self, vector: V, otherwise: V) -> V {
+    fn keep<V: Vector>(self, vector: V, otherwise: V) -> V {
         if self.length == V::LANES { vector } else { V::select(V::first_lanes(self.length), vector, otherwise) }
     }
 }
@@ -50,7 +50,7 @@ pub(super) fn for_each<V: Vector>(length: usize, mut body: impl FnMut(Span)) {
 
 /// Combines each of `K` terms over `start..end`, in two chains that hide each other's latency.
 #[inline(always)]
-fn fold<V: Vector<Scalar = f32>, const K: usize>(
+fn fold<V: Vector, const K: usize>(
     mut start: usize,
     end: usize,
     identity: V,
@@ -84,15 +84,12 @@ fn fold<V: Vector<Scalar = f32>, const K: usize>(
 
 /// The sums of `K` terms over a row.
 #[inline(always)]
-pub(super) fn sums<V: Vector<Scalar = f32>, const K: usize>(
-    length: usize,
-    mut terms: impl FnMut(Span) -> [V; K],
-) -> [f64; K] {
+pub(super) fn sums<V: Vector, const K: usize>(length: usize, mut terms: impl FnMut(Span) -> [V; K]) -> [f64; K] {
     let (mut sums, block) = ([0.0; K], BLOCK.min(256 * V::LANES));
     for start in (0..length).step_by(block) {
         let totals = fold(start, length.min(start + block), V::zero(), inlined!(|a: V, b: V| a + b), &mut terms);
         for k in 0..K {
-            sums[k] += f64::from(totals[k].reduce_sum());
+            sums[k] += totals[k].reduce_sum().to_f64();
         }
     }
     sums
@@ -118,13 +115,13 @@ pub(super) struct Moments {
 impl Moments {
     /// Measures each block from the mean so far, so that a large mean cancels before anything is squared.
     #[inline(always)]
-    pub fn add<V: Vector<Scalar = f32>>(&mut self, row: &[f32]) {
+    pub fn add<V: Vector>(&mut self, row: &[V::Scalar]) {
         for block in row.chunks(BLOCK) {
             let count = block.len() as f64;
             if self.count == 0.0 {
                 self.mean = sums::<V, 1>(block.len(), inlined!(|at: Span| [at.load(block)]))[0] / count;
             }
-            let origin = self.mean as f32;
+            let origin = V::Scalar::from_f64(self.mean);
             let [sum, squares] = sums(
                 block.len(),
                 inlined!(|at: Span| {
@@ -134,7 +131,7 @@ impl Moments {
             );
             // Chan, Golub and LeVeque's update.
             let (offset, share) = (sum / count, count / (self.count + count));
-            let gap = f64::from(origin) - self.mean + offset;
+            let gap = origin.to_f64() - self.mean + offset;
             self.spread += squares - sum * offset + gap * gap * self.count * share;
             self.mean += gap * share;
             self.count += count;

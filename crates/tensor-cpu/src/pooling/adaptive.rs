@@ -18,10 +18,11 @@ fn windows(inputs: usize, outputs: usize) -> Vec<Range<usize>> {
 pub(crate) fn mean(cpu: &Cpu, source: View<'_>, is_gradient: bool, output: ViewMut<'_>) -> Result<Outcome> {
     let [from, to] = [source.dims(), output.dims()].map(|dims| [dims[1], dims[2]]);
     let ([height, width], pooled) = if is_gradient { (to, from) } else { (from, to) };
-    let (rows, columns, source) = (windows(height, pooled[0]), windows(width, pooled[1]), &*cpu.read_f32(source)?);
+    let (rows, columns, source) =
+        (windows(height, pooled[0]), windows(width, pooled[1]), &*cpu.read_as::<f32>(source)?);
     let (from, to) = (from[0] * from[1], to[0] * to[1]);
     let per_task = TASK.div_ceil(from.max(to));
-    cpu.write_f32(Some(output), &mut |output| {
+    cpu.write_as::<f32>(Some(output), &mut |output| {
         cpu.threads.for_each_chunk(output, per_task * to, |task, output| {
             let line = &mut vec![0.0; width][..];
             let planes = output.chunks_mut(to).zip(source[task * per_task * from..].chunks(from));

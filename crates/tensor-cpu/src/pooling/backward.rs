@@ -18,7 +18,7 @@ fn each_plane(
 ) -> Result<Outcome> {
     let [inputs, outputs, _] = geometry.plane_sizes();
     let step = geometry.planes_per_task();
-    cpu.write_f32(Some(result), &mut |result| {
+    cpu.write_as::<f32>(Some(result), &mut |result| {
         cpu.threads.for_each_chunk(result, step * inputs, |task, result| {
             for (index, plane) in (task * step..).zip(result.chunks_mut(inputs)) {
                 plane.fill(0.0);
@@ -36,7 +36,7 @@ pub(crate) fn max(
     result: ViewMut<'_>,
 ) -> Result<Outcome> {
     let geometry = Geometry::new(window, result.dims(), grad.dims());
-    let (winners, grad) = (contiguous::<u32>(&winners), &*cpu.read_f32(grad)?);
+    let (winners, grad) = (contiguous::<u32>(&winners), &*cpu.read_as::<f32>(grad)?);
     each_plane(cpu, &geometry, result, &|outputs, plane| {
         winners[outputs.clone()].iter().zip(&grad[outputs]).for_each(|(&winner, grad)| plane[winner as usize] += grad);
     })
@@ -50,7 +50,7 @@ pub(crate) fn average(
     result: ViewMut<'_>,
 ) -> Result<Outcome> {
     let geometry = Geometry::new(window, result.dims(), grad.dims());
-    let (grad, divisors) = (&*cpu.read_f32(grad)?, geometry.divisors(count_padding));
+    let (grad, divisors) = (&*cpu.read_as::<f32>(grad)?, geometry.divisors(count_padding));
     let ([depth, height, width], [.., columns]) = (geometry.outputs(), geometry.sides);
     let spans: Vec<_> = (0..width).map(|column| columns.met(column)).collect();
     each_plane(cpu, &geometry, result, &|outputs, plane| {

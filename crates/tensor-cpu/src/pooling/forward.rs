@@ -47,6 +47,9 @@ pub(crate) fn max(
     mut winners: Option<ViewMut<'_>>,
 ) -> Result<Outcome> {
     let geometry = Geometry::new(window, input.dims(), output.dims());
+    if !geometry.is_worth_padding() {
+        return Ok(Outcome::Declined);
+    }
     let table = |position: &dyn Fn([usize; 3]) -> Option<[usize; 3]>| {
         let bits = |index| f32::from_bits(position(index).map_or(0, |at| offset(at, geometry.inputs())) as u32);
         grid(geometry.outputs()).map(bits).chain([0.0; MAX_LANES]).collect()
@@ -74,6 +77,9 @@ pub(crate) fn average(
     output: ViewMut<'_>,
 ) -> Result<Outcome> {
     let geometry = Geometry::new(window, input.dims(), output.dims());
+    if !geometry.is_worth_padding() {
+        return Ok(Outcome::Declined);
+    }
     let mut divisors = geometry.divisors(count_padding);
     divisors.extend([1.0; MAX_LANES]);
     Pooling::new(geometry, Mode::Average { divisors }).run(cpu, input, output, &mut [])
@@ -96,8 +102,8 @@ impl Pooling {
 
     fn run(&self, cpu: &Cpu, input: View<'_>, output: ViewMut<'_>, winners: &mut [f32]) -> Result<Outcome> {
         let (step, [inputs, outputs, _]) = (self.geometry.planes_per_task(), self.geometry.plane_sizes());
-        let (tasks, input, failure) = (input.dims()[0].div_ceil(step), &*cpu.read_f32(input)?, OnceLock::new());
-        let outcome = cpu.write_f32(Some(output), &mut |output| {
+        let (tasks, input, failure) = (input.dims()[0].div_ceil(step), &*cpu.read_as::<f32>(input)?, OnceLock::new());
+        let outcome = cpu.write_as::<f32>(Some(output), &mut |output| {
             let results = [(output, step * outputs), (&mut *winners, step * outputs)];
             cpu.threads.for_each_chunks(tasks, results, |task, [output, winners]| {
                 if let Err(error) = self.planes(cpu, &input[task * step * inputs..], output, winners) {

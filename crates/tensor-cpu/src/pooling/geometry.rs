@@ -86,6 +86,14 @@ impl Geometry {
         [self.inputs(), self.outputs(), self.padded()].map(|sizes| sizes.into_iter().fold(1, usize::saturating_mul))
     }
 
+    /// Not if the padded plane would be nearly all padding. Core's composition visits only the taps that meet the input.
+    pub fn is_worth_padding(&self) -> bool {
+        const SMALL_PLANE: usize = 1 << 16;
+        const MOST_GROWTH: usize = 16;
+        let [inputs, outputs, padded] = self.plane_sizes();
+        padded <= SMALL_PLANE.max(inputs.max(outputs).saturating_mul(MOST_GROWTH))
+    }
+
     /// `index` with each element mapped by its side.
     pub fn each<T>(&self, index: [usize; 3], map: impl Fn(&Side, usize) -> T) -> [T; 3] {
         std::array::from_fn(|dim| map(&self.sides[dim], index[dim]))

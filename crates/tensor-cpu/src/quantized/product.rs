@@ -31,7 +31,7 @@ pub(super) fn run(
     let QuantizedProduct { input, weight, rows, bias } = product;
     let (count, columns, panel_bytes) =
         (input.dims()[0], weight.encoding.columns, panel_bytes(format, weight.encoding.columns));
-    let (values, bias) = (cpu.read_f32(input)?, bias.map(|bias| cpu.read_f32(bias)).transpose()?);
+    let (values, bias) = (cpu.read_as::<f32>(input)?, bias.map(|bias| cpu.read_as::<f32>(bias)).transpose()?);
     let (mut runs, tile_runs) = (cpu.scratch::<Run>(count * columns / RUN)?, TILE * columns / RUN);
     cpu.threads.for_each_chunk(&mut runs, tile_runs, |tile, runs| {
         inputs::round(cpu.isa, &values[tile * TILE * columns..][..runs.len() * RUN], columns, runs);
@@ -40,7 +40,7 @@ pub(super) fn run(
     let (kernel, packed) = (kernel::select(set, format), bytes(weight.buffer));
     let (panels, tiles) = (rows.start / ROWS..rows.end.div_ceil(ROWS), count.div_ceil(TILE));
     let panels_in_task = (TASK_BYTES / panel_bytes).max(1);
-    cpu.write_f32(Some(output), &mut |output| {
+    cpu.write_as::<f32>(Some(output), &mut |output| {
         let output = Disjoint::new(output);
         // Neighbouring tasks share their weights, which so come from memory once.
         cpu.threads.for_each(panels.len().div_ceil(panels_in_task) * tiles, |task| {

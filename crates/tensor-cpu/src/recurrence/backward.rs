@@ -22,7 +22,7 @@ pub(crate) fn backward(
     mut gradients: RecurrenceGradients<'_>,
 ) -> Result<Outcome> {
     let (cell, batch, hidden) = (recurrence.cell, gradients.state.dims()[1], gradients.state.dims()[2]);
-    let (weight, grad) = (cpu.read_f32(recurrence.weight)?, cpu.read_f32(grad)?);
+    let (weight, grad) = (cpu.read_as::<f32>(recurrence.weight)?, cpu.read_as::<f32>(grad)?);
     let weight = PackedWeight::new(cpu, Matrix::row_major(&weight, [cell.gates() * hidden, hidden], hidden), hidden)?;
     let of_state = contiguous_mut::<f32>(&mut gradients.state);
     let (of_output, of_last_state) = grad.split_at(grad.len() - of_state.len());

@@ -22,18 +22,18 @@ pub(crate) fn forward(
     mut saved: Option<ViewMut<'_>>,
 ) -> Result<Outcome> {
     let (cell, batch, hidden) = (recurrence.cell, inputs.state.dims()[1], inputs.state.dims()[2]);
-    let weight = cpu.read_f32(recurrence.weight)?;
+    let weight = cpu.read_as::<f32>(recurrence.weight)?;
     let weight = Matrix::row_major(&weight, [cell.gates() * hidden, hidden], hidden).transposed();
     let weight = PackedWeight::new(cpu, weight, hidden)?;
-    let (projected, first_state) = (cpu.read_f32(inputs.projected)?, cpu.read_f32(inputs.state)?);
-    let bias = inputs.bias.map(|bias| cpu.read_f32(bias)).transpose()?;
+    let (projected, first_state) = (cpu.read_as::<f32>(inputs.projected)?, cpu.read_as::<f32>(inputs.state)?);
+    let bias = inputs.bias.map(|bias| cpu.read_as::<f32>(bias)).transpose()?;
     let (mut relay, mut products) = (cpu.scratch(2 * batch * hidden)?, cpu.scratch(batch * cell.gates() * hidden)?);
     relay.chunks_exact_mut(batch * hidden).for_each(|half| half.copy_from_slice(&first_state[..batch * hidden]));
     let saved = saved.as_mut().map_or(&mut [][..], contiguous_mut);
     let steps = time_steps(&recurrence);
     let rounds: Vec<usize> = steps.iter().map(|step| step.sequences).collect();
 
-    cpu.write_f32(Some(output), &mut |output| {
+    cpu.write_as::<f32>(Some(output), &mut |output| {
         let (output, state) = output.split_at_mut(output.len() - first_state.len());
         state.copy_from_slice(&first_state);
         let pass = ForwardPass {

@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use bytemuck::Pod;
 use tensor_core::backend::ReduceOp;
 
-use crate::map::tiles;
+use crate::map::{TILE, tiles};
 use crate::simd::{CACHE_LINE, MAX_LANES, Mask, Real, Simd, Vector, inlined, prefetch};
 
 /// In bytes.
@@ -54,8 +54,7 @@ pub(super) struct Fold<T> {
     op: ReduceOp,
     along: fn(ReduceOp, &mut [T], &[T]),
     across: fn(ReduceOp, &mut [T], &[T]),
-    /// Combines a tile into as many lanes as a vector has, and returns that number.
-    to_lanes: fn(ReduceOp, &mut [T], &[T]) -> usize,
+    add_tiles: fn(ReduceOp, &mut RowTotal<T>, &[T]),
     track: Track<T>,
 }
 
@@ -91,29 +90,47 @@ macro_rules! with_op {
 }
 
 impl<T: Number> Fold<T> {
-    pub fn of_integers(op: ReduceOp) -> Self
+    pub fn of_integers<S: Simd>(op: ReduceOp) -> Self
     where
         T: Ord,
     {
         Fold {
             op,
             along: |op, totals, values| {
-                with_op!(op, [T::plus, T::times, T::max, T::min], combine => {
-                    for (row, total) in values.chunks(values.len() / totals.len()).zip(totals) {
-                        *total = row[1..].iter().copied().fold(row[0], combine);
-                    }
-                })
+                S::vectorize(
+                    #[inline(always)]
+                    || {
+                        with_op!(op, [T::plus, T::times, T::max, T::min], combine => {
+                            for (row, total) in values.chunks(values.len() / totals.len()).zip(totals) {
+                                let (&last, others) = row.split_last().expect("a row has values");
+                                *total = others.iter().copied().fold(last, combine);
+                            }
+                        })
+                    },
+                )
             },
             across: |op, totals, values| {
-                with_op!(op, [T::plus, T::times, T::max, T::min], combine => {
-                    totals.iter_mut().zip(values).for_each(|(total, &value)| *total = combine(*total, value));
-                })
+                S::vectorize(
+                    #[inline(always)]
+                    || {
+                        with_op!(op, [T::plus, T::times, T::max, T::min], combine => {
+                            totals.iter_mut().zip(values).for_each(|(total, &value)| *total = combine(*total, value));
+                        })
+                    },
+                )
             },
-            to_lanes: |op, lanes, values| {
-                lanes[0] = Self::of_integers(op).all(values);
-                1
+            add_tiles: |op, row, values| {
+                let fold = Self::of_integers::<S>(op);
+                let total = fold.all(values);
+                row.lanes[0] =
+                    if std::mem::replace(&mut row.count, 1) == 0 { total } else { fold.all(&[row.lanes[0], total]) };
             },
-            track: track_each,
+            track: |max, best, rows, values, row| {
+                S::vectorize(
+                    #[inline(always)]
+                    || track_each(max, best, rows, values, row),
+                )
+            },
         }
     }
 
@@ -135,10 +152,10 @@ impl<T: Number> Fold<T> {
                     || across::<T::Vector<S>>(op, totals, values),
                 )
             },
-            to_lanes: |op, lanes, values| {
+            add_tiles: |op, row, values| {
                 S::vectorize(
                     #[inline(always)]
-                    || to_lanes::<T::Vector<S>>(op, lanes, values),
+                    || add_tiles::<T::Vector<S>>(op, row, values),
                 )
             },
             track: |max, best, rows, values, row| {
@@ -163,15 +180,10 @@ impl<T: Number> Fold<T> {
         total[0]
     }
 
-    /// Adds a tile of a row whose values do not lie together. It gives the bits of [`Fold::along`].
+    /// Adds the next tiles of a row whose values do not lie together. It gives the bits of [`Fold::along`].
     #[inline]
-    pub fn add_tile(&self, row: &mut RowTotal<T>, values: &[T]) {
-        let mut lanes = row.lanes;
-        let count = (self.to_lanes)(self.op, &mut lanes, values);
-        match std::mem::replace(&mut row.count, count) {
-            0 => row.lanes = lanes,
-            _ => self.across(&mut row.lanes[..count], &lanes),
-        }
+    pub fn add_tiles(&self, row: &mut RowTotal<T>, values: &[T]) {
+        (self.add_tiles)(self.op, row, values);
     }
 
     #[inline]
@@ -190,12 +202,22 @@ impl<T: Number> Fold<T> {
     pub fn track(&self, best: &mut [T], rows: &mut [i64], values: &[T], row: i64) {
         (self.track)(self.op == ReduceOp::ArgMax, best, rows, values, row);
     }
+
+    /// Whether `value` is the greater, or for a minimum the lesser. NaN beats any number.
+    pub fn beats(&self, value: T, other: T) -> bool {
+        beats(self.op == ReduceOp::ArgMax, value, other)
+    }
 }
 
-#[inline(never)]
+#[inline(always)]
+pub(super) fn beats<T: Number>(max: bool, value: T, other: T) -> bool {
+    !other.is_nan() & (value.is_nan() | if max { value > other } else { value < other })
+}
+
+#[inline(always)]
 fn track_each<T: Number>(max: bool, best: &mut [T], rows: &mut [i64], values: &[T], row: i64) {
     for ((best, at), &value) in best.iter_mut().zip(rows).zip(values) {
-        let wins = !best.is_nan() & (value.is_nan() | if max { value > *best } else { value < *best });
+        let wins = beats(max, value, *best);
         (*best, *at) = (select_unpredictable(wins, value, *best), select_unpredictable(wins, row, *at));
     }
 }
@@ -285,9 +307,12 @@ fn lanes_of<V: Vector>(tile: &[V::Scalar], combine: impl Fn(V, V) -> V, neutral:
 }
 
 #[inline(always)]
-fn to_lanes<V: Vector>(op: ReduceOp, lanes: &mut [V::Scalar], tile: &[V::Scalar]) -> usize {
-    with_vector_op!(op, op => lanes_of(tile, op.0, op.1, true).store(lanes));
-    V::LANES
+fn add_tiles<V: Vector>(op: ReduceOp, row: &mut RowTotal<V::Scalar>, values: &[V::Scalar]) {
+    with_vector_op!(op, op => for tile in values.chunks(TILE) {
+        let ((combine, neutral), is_first) = (op, std::mem::replace(&mut row.count, V::LANES) == 0);
+        let part = lanes_of(tile, combine, neutral, true);
+        if is_first { part } else { combine(V::load(&row.lanes), part) }.store(&mut row.lanes);
+    });
 }
 
 #[inline(always)]

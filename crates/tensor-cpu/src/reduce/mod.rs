@@ -2,8 +2,10 @@
 
 mod extreme;
 mod fold;
+mod narrow;
 mod pass;
-mod scan;
+mod radix;
+pub(crate) mod scan;
 pub(crate) mod sort;
 #[cfg(test)]
 mod tests;
@@ -11,6 +13,7 @@ mod tests;
 use bytemuck::cast_slice_mut;
 use fold::Fold;
 pub(crate) use fold::Number;
+use narrow::NarrowExtremes;
 use pass::Extent;
 use tensor_core::backend::{Class, Layout, PerDim, Program, ReduceOp, Reductions, View, ViewMut};
 use tensor_core::{DType, Result};
@@ -35,7 +38,7 @@ impl Reductions for Cpu {
         let dtype = if matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin) { DType::I64 } else { program.class.dtype() };
         let run = |results: &mut [u8]| {
             with_inputs(self, inputs, &order, TILE, &mut |inputs| {
-                let plan = MapPlan::new(self.isa, program, numel * extent.length, inputs, &[]);
+                let plan = MapPlan::new(self.isa, program, numel * extent.length, inputs, &[]).with_longest_tiles();
                 reduce_middle(self, op, &plan, extent, results)
             })
         };
@@ -88,8 +91,12 @@ fn reduce_middle(cpu: &Cpu, op: ReduceOp, plan: &MapPlan<'_>, extent: Extent, re
         Class::F64 => {
             reduce_as(cpu, op, select_isa!(cpu.isa, S => Fold::<f64>::of_floats::<S>(op)), plan, extent, results)
         }
-        Class::I64 => reduce_as(cpu, op, Fold::<i64>::of_integers(op), plan, extent, results),
-        Class::U64 => reduce_as(cpu, op, Fold::<u64>::of_integers(op), plan, extent, results),
+        Class::I64 => {
+            reduce_as(cpu, op, select_isa!(cpu.isa, S => Fold::<i64>::of_integers::<S>(op)), plan, extent, results)
+        }
+        Class::U64 => {
+            reduce_as(cpu, op, select_isa!(cpu.isa, S => Fold::<u64>::of_integers::<S>(op)), plan, extent, results)
+        }
     }
 }
 
@@ -102,18 +109,23 @@ fn reduce_as<T: Number>(
     extent: Extent,
     results: &mut [u8],
 ) -> Result<()> {
-    let (class, segments) = (plan.class(), extent.segments());
     if matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin) {
         extreme::positions(&cpu.threads, fold, plan, extent, cast_slice_mut(results));
         return Ok(());
     }
+    let (class, narrow) = (plan.class(), NarrowExtremes::new(op, plan, extent));
+    let segments = narrow.as_ref().map_or(extent.segments(), NarrowExtremes::segments);
+    let pass = |totals: &mut [T]| match &narrow {
+        Some(narrow) => narrow.pass(cpu, cast_slice_mut(totals)),
+        None => pass::pass(&cpu.threads, fold, plan, extent, totals),
+    };
     if segments == 1 {
-        pass::pass(&cpu.threads, fold, plan, extent, cast_slice_mut(results));
+        pass(cast_slice_mut(results));
         return Ok(());
     }
     let (layout, identity) = (Layout::contiguous(&[extent.outer * segments * extent.inner]), Program::identity(class));
     let mut partial = cpu.scratch::<T>(layout.numel())?;
-    pass::pass(&cpu.threads, fold, plan, extent, &mut partial);
+    pass(&mut partial);
     let input = [Operand::input(&partial.view(class.dtype(), &layout), &[0])];
     let plan = MapPlan::new(cpu.isa, &identity, layout.numel(), &input, &[]);
     reduce_as(cpu, op, fold, &plan, Extent { length: segments, run: segments, ..extent }, results)

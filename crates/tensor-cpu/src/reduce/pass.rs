@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::fold::{Fold, Number, RowTotal};
-use crate::map::{Machine, MapPlan, TILE, tiles};
+use crate::map::{Machine, MapPlan, TILE};
 use crate::threads::{Disjoint, Threads, pieces};
 
 /// The elements in a task.
@@ -74,9 +74,9 @@ pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &MapPlan<'
             return fold.along(totals, &values[first * length..][..totals.len() * length]);
         }
         let mut machine = Machine::new(plan);
-        if inner == 1 && length <= TILE / 2 {
+        if inner == 1 && (length <= TILE / 2 || (length <= plan.tile / 2 && extent.run == length)) {
             let mut start = first * length;
-            for totals in totals.chunks_mut(TILE / length) {
+            for totals in totals.chunks_mut(plan.tile / length) {
                 fold.along(totals, machine.evaluate(start..start + totals.len() * length));
                 start += totals.len() * length;
             }
@@ -102,14 +102,18 @@ pub(super) fn pass<T: Number>(threads: &Threads, fold: Fold<T>, plan: &MapPlan<'
 /// Combines each tile of each run.
 fn row<T: Number>(fold: Fold<T>, machine: &mut Machine<'_>, positions: Range<usize>, run: usize) -> T {
     let mut total = RowTotal::new();
-    pieces(positions, run).flat_map(tiles).for_each(|tile| fold.add_tile(&mut total, machine.evaluate(tile)));
+    let tile = machine.tile();
+    for tiles in pieces(positions, run).flat_map(|run| pieces(run, tile)) {
+        fold.add_tiles(&mut total, machine.evaluate(tiles));
+    }
     fold.finish(&total)
 }
 
 /// Combines the rows that begin at `starts`.
 fn columns<T: Number>(fold: Fold<T>, machine: &mut Machine<'_>, starts: impl Iterator<Item = usize>, totals: &mut [T]) {
     for (row, start) in starts.enumerate() {
-        for (tile, totals) in tiles(start..start + totals.len()).zip(totals.chunks_mut(TILE)) {
+        for (tile, totals) in pieces(start..start + totals.len(), machine.tile()).zip(totals.chunks_mut(machine.tile()))
+        {
             let values = machine.evaluate(tile);
             if row == 0 { totals.copy_from_slice(values) } else { fold.across(totals, values) }
         }

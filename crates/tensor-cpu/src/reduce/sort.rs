@@ -1,11 +1,13 @@
 //! Stable sorting and selection in rows, done unstably on integers that hold each value's rank above its position.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bytemuck::Pod;
 use tensor_core::Result;
 use tensor_core::backend::{Class, Program, View, ViewMut};
 
+use super::radix;
 use crate::Cpu;
 use crate::map::{Machine, MapPlan, Operand, TILE, tiles};
 use crate::memory::contiguous_mut;
@@ -13,6 +15,10 @@ use crate::memory::contiguous_mut;
 const TASK: usize = 2048;
 /// How many keys are taken in between two looks at whether some can be dropped.
 const RUN: usize = 64;
+/// From this length on, a whole sort is faster by digits than by comparisons.
+const RADIX_FROM: usize = 1024;
+/// Up to so many comparisons, looking through a row again for each rank beats the mispredicted branches of selecting.
+const MOST_RESCANNED: usize = 256;
 
 /// For each row, the positions that a sort would put from `first` on, as many as a row of `positions` holds.
 pub(crate) fn select(
@@ -58,6 +64,13 @@ impl Rows<'_> {
         let (length, end, mut ranks) = (self.input.dims()[1], wanted.end, [0; TILE]);
         let keys = &mut *cpu.scratch::<K>(length.min(2 * (end + RUN)))?;
         for results in results.chunks_mut(wanted.len()) {
+            if wanted.len() == length && length >= RADIX_FROM {
+                results.chunks_mut(TILE).for_each(|ranks| _ = self.ranks(ranks));
+                if radix::argsort(cpu, results)? {
+                    continue;
+                }
+                self.next -= length;
+            }
             // No key above `bound` can be among the first `end`.
             let (mut held, mut bound) = (0, pack(u64::MAX, length as u64));
             for tile in tiles(0..length) {
@@ -71,6 +84,19 @@ impl Rows<'_> {
                         held += usize::from(pack(rank, at) <= bound);
                     }
                 }
+            }
+            if held * end <= MOST_RESCANNED {
+                let (keys, none) = (&keys[..held], pack(u64::MAX, length as u64));
+                let mut least = keys.iter().copied().fold(none, K::min);
+                for rank in 0..end {
+                    if rank > 0 {
+                        least = keys.iter().map(|&key| select_unpredictable(key > least, key, none)).fold(none, K::min);
+                    }
+                    if let Some(place) = rank.checked_sub(wanted.start) {
+                        results[place] = position(least);
+                    }
+                }
+                continue;
             }
             if held > end {
                 keys[..held].select_nth_unstable(end - 1);

@@ -26,6 +26,28 @@ impl Simd for Avx512 {
     }
 }
 
+/// With the instruction for products of `bf16`, which does twice the work of a multiply-add.
+pub(crate) struct Avx512Pairs;
+
+impl Simd for Avx512Pairs {
+    type F32 = F32x16;
+    type F64 = F64x8;
+
+    const REGISTERS: usize = 32;
+    const FUSED: bool = true;
+    const PAIRS: bool = true;
+
+    #[inline(always)]
+    fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl,avx512bf16")]
+        fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: it is named only where `Isa::multiplies_pairs` holds.
+        unsafe { enter(kernel) }
+    }
+}
+
 impl Mask for __mmask16 {
     intrinsics! { fn any(self) -> bool { self != 0 } }
 }
@@ -67,6 +89,10 @@ impl Vector for F32x16 {
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn add_pair_products(self, factors: Self, sums: Self) -> Self {
+            let pairs = std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([self.0, factors.0]);
+            Self(_mm512_dpbf16_ps(sums.0, pairs[0], pairs[1]))
+        }
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn floor(self) -> Self { Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
         fn ceil(self) -> Self { Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC }>(self.0)) }

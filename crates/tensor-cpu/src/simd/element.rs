@@ -5,6 +5,7 @@ use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub};
 
 use bytemuck::Pod;
 use half::{bf16, f16};
+use tensor_core::DType;
 
 use super::{Halves, MAX_LANES, Simd, Vector};
 
@@ -39,7 +40,7 @@ pub(crate) trait Float: Pod + Debug + Send + Sync {
             return Self::load::<S>(source);
         }
         let mut lanes = [Self::zeroed(); MAX_LANES];
-        lanes[..source.len()].copy_from_slice(source);
+        copy_short(source, &mut lanes);
         Self::load::<S>(&lanes)
     }
 
@@ -51,7 +52,19 @@ pub(crate) trait Float: Pod + Debug + Send + Sync {
         }
         let mut lanes = [Self::zeroed(); MAX_LANES];
         Self::store::<S>(vector, &mut lanes);
-        target.copy_from_slice(&lanes[..target.len()]);
+        copy_short(&lanes[..target.len()], target);
+    }
+}
+
+/// Copies fewer than [`MAX_LANES`] elements, in pieces of fixed size: a call to `memcpy` spills registers.
+#[inline(always)]
+pub(super) fn copy_short<T: Copy>(source: &[T], target: &mut [T]) {
+    let mut done = 0;
+    for piece in [8, 4, 2, 1] {
+        if source.len() & piece != 0 {
+            target[done..][..piece].copy_from_slice(&source[done..][..piece]);
+            done += piece;
+        }
     }
 }
 
@@ -69,6 +82,7 @@ pub(crate) trait Real:
 {
     type Vector<S: Simd>: Vector<Scalar = Self>;
 
+    const DTYPE: DType;
     const ZERO: Self;
     const ONE: Self;
     const NEG_INFINITY: Self;
@@ -85,6 +99,7 @@ macro_rules! real {
         impl Real for $type {
             type Vector<S: Simd> = S::$vector;
 
+            const DTYPE: DType = DType::$vector;
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
             const NEG_INFINITY: Self = $type::NEG_INFINITY;

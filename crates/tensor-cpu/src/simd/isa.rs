@@ -70,6 +70,16 @@ impl Isa {
         Isa::available().into_iter().rfind(|isa| allowed.contains(&isa.name()))
     }
 
+    /// Whether one instruction adds two products of `bf16` to each lane.
+    #[inline]
+    pub fn multiplies_pairs(self) -> bool {
+        #[cfg(all(target_arch = "x86_64", not(doubled_avx2)))]
+        if self.0 == Level::Avx512 {
+            return std::arch::is_x86_feature_detected!("avx512bf16");
+        }
+        false
+    }
+
     pub fn name(self) -> &'static str {
         match self.0 {
             #[cfg(not(target_arch = "wasm32"))]

@@ -49,6 +49,8 @@ pub(crate) trait Simd: Sized + 'static {
     const REGISTERS: usize;
     /// Whether [`Vector::mul_add`] rounds once.
     const FUSED: bool;
+    /// Whether the tile kernel takes each lane of its operands for two `bf16`, and so uses [`Vector::add_pair_products`].
+    const PAIRS: bool = false;
 
     /// Calls `kernel`, an `#[inline(always)]` closure, in a function that is compiled for this instruction set.
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R;

@@ -15,7 +15,8 @@ impl Simd for Scalar {
     const REGISTERS: usize = 16;
     const FUSED: bool = false;
 
-    #[inline]
+    /// Where nearly every processor has vectors, these copies of the kernels are kept small, which shortens the build.
+    #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64"), cold, inline(never))]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
         kernel()
     }

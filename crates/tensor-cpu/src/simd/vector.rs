@@ -5,6 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 use half::{bf16, f16};
 
 use super::Real;
+use super::element::copy_short;
 
 /// The most lanes that any vector has: the length for an array that must hold one.
 pub(crate) const MAX_LANES: usize = 16;
@@ -84,6 +85,12 @@ pub(crate) trait Vector:
     /// The even and the odd elements of the sequence `self, other`: the inverse of `zip`.
     fn unzip(self, other: Self) -> (Self, Self);
 
+    /// With two `bf16` in each lane of `self` and `factors`, adds both products to `sums`. Subnormal numbers count as 0.
+    #[inline(always)]
+    fn add_pair_products(self, _factors: Self, _sums: Self) -> Self {
+        unreachable!("only an instruction set with `PAIRS` is asked")
+    }
+
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(Real::ZERO)
@@ -149,14 +156,8 @@ pub(crate) trait Vector:
         if target.len() >= Self::LANES {
             return self.store(target);
         }
-        // Pieces of fixed size: masked stores are slow on AMD's processors, and a call to `memcpy` spills registers.
-        let (lanes, mut done) = (self.to_array(), 0);
-        for piece in [8, 4, 2, 1] {
-            if piece < Self::LANES && target.len() & piece != 0 {
-                target[done..][..piece].copy_from_slice(&lanes[done..][..piece]);
-                done += piece;
-            }
-        }
+        // Masked stores are slow on AMD's older processors.
+        copy_short(&self.to_array()[..target.len()], target);
     }
 
     /// The lanes, and then zeros.

@@ -114,8 +114,8 @@ impl Pickle {
             DType::F64 => Value::Float(f64::from_bits(bits as u64)),
             // The shortest digits of the `f32`, as NumPy prints it.
             DType::F32 => Value::Float(f32::from_bits(bits as u32).to_string().parse().ok()?),
-            dtype if dtype.real().is_float() || (dtype == DType::U64 && bits < 0) => return None,
-            _ => Value::Int(bits),
+            dtype if dtype.is_integer() && (dtype != DType::U64 || bits >= 0) => Value::Int(bits),
+            _ => return None,
         })
     }
 

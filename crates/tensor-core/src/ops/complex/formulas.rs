@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use super::pairs::on_pairs;
 use crate::args::Arg;
 use crate::error::Result;
 use crate::formula::Expr;
@@ -49,6 +50,13 @@ fn abs(z: &Tensor) -> Result<Tensor> {
 
 /// The op of this name on two operands that promote to the complex `dtype`.
 pub(in crate::ops) fn arithmetic(name: &str, [a, b]: [Arg<'_>; 2], dtype: DType) -> Result<Tensor> {
+    if let (Arg::Tensor(a), Arg::Tensor(b)) = (a, b)
+        && a.dtype() == dtype
+        && b.dtype() == dtype
+        && let Some(result) = on_pairs(name, a, b)?
+    {
+        return Ok(result);
+    }
     let formula: Function = match name {
         "rsub" | "rdiv" | "rpow" => return arithmetic(&name[1..], [b, a], dtype),
         "mul" if !a.dtype().is_complex() => return arithmetic(name, [b, a], dtype),

@@ -52,9 +52,13 @@ fn real(input: &Tensor, fourier @ Fourier { length, .. }: Fourier) -> Result<Ten
         FourierKind::FromReal { interior } => match by_kernel(input, &[rows, length], &[rows, bins, 2], fourier)? {
             Some(output) => output.view_as_complex()?.reshaped(&[batch, &[bins]].concat()),
             None => {
-                complex(&input.cast(input.dtype().complex())?, last, Fourier { kind: FourierKind::Forward, ..fourier })?
-                    .narrow(last, 0, bins)?
-                    .mul(weights(interior)?)
+                let all = complex(
+                    &input.cast(input.dtype().complex())?,
+                    last,
+                    Fourier { kind: FourierKind::Forward, ..fourier },
+                )?;
+                let kept = all.narrow(last, 0, bins)?;
+                if interior == 1.0 { kept.copy() } else { kept.mul(weights(interior)?) }
             }
         },
         FourierKind::ToReal { interior } => {
@@ -79,6 +83,8 @@ fn complex(input: &Tensor, dim: usize, fourier @ Fourier { length, scale, kind }
     let waves = Waves { like: input, sign: if kind == FourierKind::Forward { -1.0 } else { 1.0 } };
     let transformed = match (2..=length.isqrt()).rfind(|&factor| length.is_multiple_of(factor)) {
         _ if length <= LONGEST_PRODUCT => rows.matmul(&waves.grid([length; 2], length, scale)?)?,
+        // A kernel may take long signals only as rows.
+        _ if dims[2] > 1 => complex(&rows, 1, fourier)?,
         Some(factor) => in_two_steps(&rows, factor, &waves, fourier)?,
         None => by_convolution(&rows, &waves, fourier)?,
     };

@@ -89,7 +89,8 @@ fn eigh_diagonalises_the_lower_triangle() {
 
 #[test]
 fn eig_finds_unit_eigenvectors_and_values_that_add_up_to_the_trace() {
-    for a in SIZES.into_iter().flat_map(|n| awkward_matrices(n, n)) {
+    // The rows of the last are padded in memory.
+    for a in SIZES.into_iter().flat_map(|n| awkward_matrices(n, n)).chain([random(128, 128, 3)]) {
         let (n, size, results) = (a.rows, largest(&a.values), run(Eig { vectors: true }, &a));
         let (re, im, x, y) = (&results[0], &results[1], shaped(n, &results[2]), shaped(n, &results[3]));
         assert_near(&product(&a, &x), &Matrix::from_fn(n, n, |i, j| x[(i, j)] * re[j] - y[(i, j)] * im[j]), size);

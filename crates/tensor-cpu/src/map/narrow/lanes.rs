@@ -53,9 +53,9 @@ macro_rules! loops {
                 Binary(Ne, ..) => runs.each::<T>(|a, b, _| T::from(a != b)),
                 Binary(Lt, ..) => runs.each::<T>(|a, b, _| T::from(key(a) < key(b))),
                 Binary(Le, ..) => runs.each::<T>(|a, b, _| T::from(key(a) <= key(b))),
-                Binary(Shl, ..) => runs.each::<T>(|a, b, _| a.unbounded_shl(b.into())),
+                Binary(Shl, ..) => runs.each::<T>(|a, b, _| a.unbounded_shl(b.min(LAST_BIT + 1) as _)),
                 Binary(Shr, ..) if is_signed => runs.each::<T>(|a, b, _| (a as $Signed >> b.min(LAST_BIT)) as T),
-                Binary(Shr, ..) => runs.each::<T>(|a, b, _| a.unbounded_shr(b.into())),
+                Binary(Shr, ..) => runs.each::<T>(|a, b, _| a.unbounded_shr(b.min(LAST_BIT + 1) as _)),
                 Select(..) => runs.each::<T>(|condition, a, b| if condition != 0 { a } else { b }),
                 RoundTo(DType::Bool, _) => runs.each::<T>(|x, _, _| x.min(1)),
                 RoundTo(dtype, _) => {
@@ -73,6 +73,7 @@ loops! {
     in_8_bits: u8, i8;
     in_16_bits: u16, i16;
     in_32_bits: u32, i32;
+    in_64_bits: u64, i64;
 }
 
 #[inline(never)]
@@ -80,6 +81,7 @@ pub(super) fn run(isa: Isa, instruction: Instruction, lane: DType, runs: Runs<'_
     dispatch!(isa, S => match lane.size() {
         1 => in_8_bits(instruction, lane.is_signed(), runs),
         2 => in_16_bits(instruction, lane.is_signed(), runs),
-        _ => in_32_bits(instruction, lane.is_signed(), runs),
+        4 => in_32_bits(instruction, lane.is_signed(), runs),
+        _ => in_64_bits(instruction, lane.is_signed(), runs),
     });
 }

@@ -1,4 +1,4 @@
-//! Programs on bools and integers of up to 32 bits, in lanes of their own width.
+//! Programs on bools and integers, in the narrowest lanes that serve.
 //!
 //! In its class each such value would take 32 or 64 bits, and converting would cost many times the work. Here every
 //! instruction is one loop over a tile in the L1 cache, and the last one writes the output itself.
@@ -44,8 +44,7 @@ impl<'a> NarrowLaunch<'a> {
         inputs: impl Iterator<Item = DType> + Clone,
         outputs: impl Iterator<Item = DType> + Clone,
     ) -> Option<Self> {
-        let is_wide = |dtype: DType| dtype.is_float() || dtype.size() > 4;
-        if outputs.clone().chain(inputs.clone()).any(is_wide) || program.class == Class::U64 {
+        if outputs.clone().chain(inputs.clone()).any(DType::is_float) || program.class == Class::U64 {
             return None;
         }
         let (inputs, outputs): (SmallVec<[_; 8]>, SmallVec<[_; 8]>) = (inputs.collect(), outputs.collect());

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 use tensor_core::DType;
 use tensor_core::backend::Instruction::{Binary, Constant, Input, Previous, RoundTo, Select, Unary};
-use tensor_core::backend::{BinaryOp, Program, Register, UnaryOp};
+use tensor_core::backend::{BinaryOp, Class, Program, Register, UnaryOp};
 
 /// The least and the greatest value.
 type Bounds = [i128; 2];
@@ -28,13 +28,24 @@ pub(super) fn narrowing(program: &Program, inputs: &[DType], outputs: &[DType]) 
     let widest = inputs.iter().chain(outputs).map(|dtype| dtype.size()).max()?;
     // An `f32` holds any integer of 16 bits.
     let most = if program.class.is_float() { 2 } else { 4 };
-    LANES.into_iter().filter(|lane| (widest..=most).contains(&lane.size())).find_map(|lane| {
+    let narrow = LANES.into_iter().filter(|lane| (widest..=most).contains(&lane.size())).find_map(|lane| {
         let exact = exact_registers(program, inputs, outputs, lane)?;
         let is_stored =
             |(&result, &dtype): (&u16, &DType)| dtype != DType::Bool || exact[usize::from(result)].is_some();
         let ends_in_truth = exact.last()?.is_some_and(|bounds| contains(TRUTH, bounds));
         let is_served = program.results.iter().zip(outputs).all(is_stored);
         is_served.then(|| Narrowing { lane, originals: originals(program, &exact, lane), ends_in_truth })
+    });
+    narrow.or_else(|| in_own_class(program))
+}
+
+/// Lanes of 64 bits need no proof. They have every instruction but divisions and powers.
+fn in_own_class(program: &Program) -> Option<Narrowing> {
+    let lacks = |step: &_| matches!(*step, Binary(op, ..) if op.divides() || op == BinaryOp::Pow);
+    (program.class == Class::I64 && !program.instructions.iter().any(lacks)).then(|| Narrowing {
+        lane: DType::I64,
+        originals: (0..program.instructions.len() as Register).collect(),
+        ends_in_truth: false,
     })
 }
 

@@ -14,7 +14,7 @@ impl Dots for ScalarDots {
 
     #[inline]
     fn vectorize<R>(kernel: impl FnOnce() -> R) -> R {
-        kernel()
+        <crate::simd::scalar::Scalar as crate::simd::Simd>::vectorize(kernel)
     }
 
     intrinsics! {
