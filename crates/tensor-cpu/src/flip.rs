@@ -1,6 +1,6 @@
 //! Copies with some dimensions reversed.
 
-use bytemuck::Pod;
+use bytemuck::{cast_slice, cast_slice_mut};
 use tensor_core::backend::{Outcome, PerDim, View, ViewMut};
 
 use crate::Cpu;
@@ -21,13 +21,28 @@ pub(crate) fn flip(cpu: &Cpu, source: View<'_>, dims: u64, mut output: ViewMut<'
         is_reversed = Some(kind);
     }
     with_bits!(source.dtype.size(), T => {
-        copy_rows::<T>(cpu, &sizes, is_inner_reversed, contiguous(&source), contiguous_mut(&mut output))
+        let (source, output) = (contiguous::<T>(&source), contiguous_mut::<T>(&mut output));
+        // A few elements that stay together, as a pixel's channels do, move as one.
+        let (outer, pixel) = (&sizes[1..], if is_inner_reversed || sizes.len() == 1 { 0 } else { sizes[0] * size_of::<T>() });
+        match pixel {
+            2 => copy_pixels::<2>(cpu, outer, cast_slice(source), cast_slice_mut(output)),
+            3 => copy_pixels::<3>(cpu, outer, cast_slice(source), cast_slice_mut(output)),
+            4 => copy_pixels::<4>(cpu, outer, cast_slice(source), cast_slice_mut(output)),
+            8 => copy_pixels::<8>(cpu, outer, cast_slice(source), cast_slice_mut(output)),
+            12 => copy_pixels::<12>(cpu, outer, cast_slice(source), cast_slice_mut(output)),
+            16 => copy_pixels::<16>(cpu, outer, cast_slice(source), cast_slice_mut(output)),
+            _ => copy_rows(cpu, &sizes, is_inner_reversed, source, output),
+        }
     });
     Outcome::Done
 }
 
+fn copy_pixels<const BYTES: usize>(cpu: &Cpu, sizes: &[usize], source: &[u8], output: &mut [u8]) {
+    copy_rows(cpu, sizes, true, source.as_chunks::<BYTES>().0, output.as_chunks_mut::<BYTES>().0);
+}
+
 /// `sizes` are innermost first, and every other one is reversed.
-fn copy_rows<T: Pod + Send + Sync>(
+fn copy_rows<T: Copy + Send + Sync>(
     cpu: &Cpu,
     sizes: &[usize],
     is_inner_reversed: bool,

@@ -297,3 +297,17 @@ fn the_gradient_of_cumprod_survives_products_that_the_seed_takes_out_of_range() 
     }
     Ok(())
 }
+
+#[test]
+fn flipping_a_picture_keeps_the_order_of_its_channels() -> Result<()> {
+    for (dtype, channels) in
+        [DType::U8, DType::F32].into_iter().flat_map(|dtype| (2..6).map(move |count| (dtype, count)))
+    {
+        let picture = counting([3, 7, channels], &device())?.cast(dtype)?;
+        let source = |at: usize| ((2 - at / channels / 7) * 7 + 6 - at / channels % 7) * channels + at % channels;
+        let turned = Vec::from_iter((0..21 * channels).map(|at| source(at) as f64));
+        assert_eq!(values(&picture.flip([0, 1])?)?, turned);
+        assert_eq!(values(&picture.flip(1)?.flip(0)?)?, turned);
+    }
+    Ok(())
+}

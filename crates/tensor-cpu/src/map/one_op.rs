@@ -20,7 +20,7 @@ use crate::walk::Walk;
 /// Of the output. Less would not pay for handing a task to another thread.
 const TASK_BYTES: usize = 64 << 10;
 /// A shorter run is mostly a partial vector, and the interpreter packs several into a tile instead.
-const MIN_RUN: usize = 24;
+const MIN_RUN: usize = 64;
 /// From here on a partial vector more is cheap, even one of halves.
 const LONG_RUN: usize = 256;
 
@@ -130,7 +130,11 @@ impl<'a> OneOp<'a> {
 fn runs(dims: &[usize], layouts: [Option<&Layout>; 2], least: usize) -> Option<Walk<2>> {
     let (none, order) = (PerDim::from_elem(0, dims.len()), PerDim::from_iter(0..dims.len()));
     let walk = Walk::new(dims, layouts.map(|layout| layout.map_or(&none[..], Layout::strides)), &order);
-    (walk.inner().size >= least && walk.inner().strides.iter().all(|&stride| stride <= 1)).then_some(walk)
+    // The interpreter writes a short row that only repeats out several times over, which is faster still.
+    let is_bias = matches!(walk.axes(), [row, rows] if row.strides == [1, 1] && rows.strides.contains(&0));
+    (walk.inner().size >= if is_bias { LONG_RUN } else { least }
+        && walk.inner().strides.iter().all(|&stride| stride <= 1))
+    .then_some(walk)
 }
 
 enum Source<T: Float, S: Simd> {
