@@ -10,7 +10,7 @@ use tensor_core::Result;
 use tokenizers::AddedToken;
 
 use crate::Tokenizer;
-use crate::error::{bail, brief};
+use crate::error::{bail, brief, ensure};
 
 /// Characters that Unicode sets aside for uses like this one.
 pub(super) const MARKS: std::ops::RangeInclusive<char> = '\u{F0000}'..='\u{FFFFD}';
@@ -47,10 +47,14 @@ pub(super) fn encode(
     let controls = Controls { tokens, starts, open, close };
 
     // A template that cuts or joins texts could make a token of their pieces, which wedges prevent. One that looks for
-    // a text such as `</think>` would miss it, and so does without them.
+    // a text such as `</think>` would miss it, and so does without them, unless that gives it a special token more.
     let marked = render(&|text, author| controls.marked(text, author, None))?;
     let wedged = render(&|text, author| controls.marked(text, author, Some(wedge)));
-    let text = wedged.ok().filter(|wedged| wedged.replace(wedge, "") == marked).unwrap_or(marked);
+    let text = match wedged {
+        Ok(wedged) if wedged.replace(wedge, "") == marked => wedged,
+        Ok(wedged) => controls.refuse_more_specials(&marked, &wedged).map(|()| marked)?,
+        Err(_) => marked,
+    };
 
     let alias = |id: u32| format!("{fence}{id}{fence}");
     let (text, mut known) = controls.renamed(&text, alias);
@@ -106,11 +110,31 @@ impl Controls<'_> {
         marked
     }
 
+    /// As `pieces`, but a token that is marked counts as text.
+    fn unmarked<'t>(&self, text: &'t str) -> impl Iterator<Item = (&'t str, Option<(u32, &AddedToken)>)> {
+        self.pieces(text).scan(false, |follows_open, (piece, token, rest)| {
+            let is_marked = std::mem::replace(follows_open, piece.ends_with(self.open)) && rest.starts_with(self.close);
+            Some((piece, token.filter(|_| !is_marked)))
+        })
+    }
+
+    fn refuse_more_specials(&self, text: &str, wedged: &str) -> Result<()> {
+        let specials = |text| self.unmarked(text).filter_map(|(piece, token)| token?.1.special.then_some(piece));
+        let mut allowed = HashMap::<&str, usize>::new();
+        specials(wedged).for_each(|token| *allowed.entry(token).or_default() += 1);
+        for token in specials(text) {
+            let left = allowed.entry(token).or_default();
+            ensure!(*left > 0, InvalidArgument, "the template makes the token {:?} of a message's text", brief(token));
+            *left -= 1;
+        }
+        Ok(())
+    }
+
     /// The text with another name for each token that is not marked, and those tokens under their new names.
     fn renamed(&self, text: &str, alias: impl Fn(u32) -> String) -> (String, HashMap<u32, AddedToken>) {
         let (mut renamed, mut tokens) = (String::with_capacity(text.len()), HashMap::new());
-        for (piece, token, rest) in self.pieces(text) {
-            renamed += match token.filter(|_| !(renamed.ends_with(self.open) && rest.starts_with(self.close))) {
+        for (piece, token) in self.unmarked(text) {
+            renamed += match token {
                 Some((id, token)) => {
                     &tokens.entry(id).or_insert_with(|| AddedToken { content: alias(id), ..token.clone() }).content
                 }

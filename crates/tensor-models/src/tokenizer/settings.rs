@@ -15,6 +15,7 @@ use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper};
 
+use super::gguf::TEKKEN;
 use super::tokenizer_error;
 use crate::checkpoint::{Checkpoint, Config};
 
@@ -41,6 +42,10 @@ const FAMILY_CLASSES: [(&str, &str); 17] = [
 /// Their models often name a class that Transformers knows to be wrong.
 const MISNAMING_FAMILIES: [&str; 5] = ["ministral", "mistral", "modernbert", "phi3", "qwen2"];
 
+/// Transformers 4 saved the large vocabularies of these with a wrong pattern for words, which `fix_mistral_regex` replaces.
+const MISTRAL_FAMILIES: [&str; 3] = ["", "ministral", "mistral"];
+const LARGE_VOCABULARY: usize = 100_000;
+
 /// The tokens that a class has unless the settings name others.
 const CLASS_TOKENS: [(&str, &[(&str, &str)]); 4] = [
     ("GPT2Tokenizer", &[("bos_token", END_OF_TEXT), ("eos_token", END_OF_TEXT), ("unk_token", END_OF_TEXT)]),
@@ -61,6 +66,7 @@ pub(crate) struct TokenizerSettings {
     tokens: Config,
     /// Those of `added_tokens.json`.
     added: Vec<(u32, AddedToken)>,
+    fixes_mistrals_words: bool,
 }
 
 impl TokenizerSettings {
@@ -80,7 +86,17 @@ impl TokenizerSettings {
         let map = if is_old { checkpoint.optional_config("special_tokens_map.json")? } else { None };
         let tokens = defaults.overridden_by(Some(config.clone())).overridden_by(map);
         let extra = tokens.section("extra_special_tokens").ok().flatten();
-        Ok(TokenizerSettings { config, class, tokens: tokens.overridden_by(extra), added: Vec::new() })
+        let writer: String = checkpoint.config.or("transformers_version", "4".into())?;
+        let fixes_mistrals_words = config.or("fix_mistral_regex", false)?
+            && MISTRAL_FAMILIES.contains(&family.as_str())
+            && writer.starts_with('4');
+        Ok(TokenizerSettings {
+            config,
+            class,
+            tokens: tokens.overridden_by(extra),
+            added: Vec::new(),
+            fixes_mistrals_words,
+        })
     }
 
     /// With `added_tokens.json`, which only a model without `tokenizer.json` needs.
@@ -111,6 +127,9 @@ impl TokenizerSettings {
             // Transformers would put a space before every word.
             "Qwen2Tokenizer" => self.config.expect("add_prefix_space", false)?,
             _ => self.set_case(tokenizer).and_then(|()| self.set_byte_level_space(tokenizer))?,
+        }
+        if self.fixes_mistrals_words && tokenizer.get_vocab_size(false) > LARGE_VOCABULARY {
+            self.fix_mistrals_words(tokenizer)?;
         }
         tokenizer.set_encode_special_tokens(self.config.or("split_special_tokens", false)?);
         self.add_tokens(tokenizer)
@@ -157,6 +176,20 @@ impl TokenizerSettings {
         let decoder = Decoders::new(vec![spaces.into(), ByteFallback::new().into(), Fuse::new().into(), strip.into()]);
         tokenizer.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false))).with_decoder(Some(decoder));
         tokenizer.with_normalizer(None::<NormalizerWrapper>).map(drop).map_err(tokenizer_error)
+    }
+
+    fn fix_mistrals_words(&self, tokenizer: &mut tokenizers::Tokenizer) -> Result<()> {
+        let is_mistrals = match tokenizer.get_pre_tokenizer() {
+            Some(PreTokenizerWrapper::Sequence(steps)) => {
+                matches!(steps.as_ref(), [_, PreTokenizerWrapper::ByteLevel(own)] if !own.use_regex && !own.add_prefix_space)
+            }
+            own => matches!(own, Some(PreTokenizerWrapper::Metaspace(_))),
+        };
+        if !is_mistrals {
+            return self.config.expect("fix_mistral_regex", false);
+        }
+        tokenizer.with_pre_tokenizer(Some(TEKKEN.pre_tokenizer()?));
+        Ok(())
     }
 
     fn add_tokens(&self, tokenizer: &mut tokenizers::Tokenizer) -> Result<()> {

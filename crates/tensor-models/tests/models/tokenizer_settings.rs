@@ -64,6 +64,34 @@ fn a_damaged_tokenizer_is_an_error() {
     );
 }
 
+/// The ids are those of Transformers 5.
+#[test]
+fn mistrals_pattern_for_words_is_fixed_where_transformers_fixes_it() -> Result<()> {
+    let mut file = byte_tokenizer();
+    let vocabulary = file["model"]["vocab"].as_object_mut().unwrap();
+    // The second merges the last byte of a combining accent with the capital after it.
+    vocabulary.extend([("aB", 256), ("ģB", 257)].map(|(token, id)| (token.into(), id.into())));
+    vocabulary.extend((258..100_001).map(|id| (format!("<{id}>"), id.into())));
+    (file["model"]["merges"], file["added_tokens"]) = (json!([["a", "B"], ["ģ", "B"]]), json!([]));
+    let words = json!({"type": "Split", "pattern": {"Regex": r"\S+"}, "behavior": "Isolated", "invert": false});
+    let spelling = changed(file["pre_tokenizer"].clone(), json!({"use_regex": false}));
+    let split =
+        changed(file.clone(), json!({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [words, spelling]}}));
+    let ids = |file: &Value, family: &str, writer: &str, fixes: bool| {
+        let config = json!({"model_type": family, "transformers_version": writer});
+        let folder = Folder(tempfile::tempdir()?).with("config.json", config)?.with("tokenizer.json", file)?;
+        let folder = folder.with("tokenizer_config.json", json!({"fix_mistral_regex": fixes}))?;
+        Tokenizer::load(folder.0.path())?.encode("aB1\u{301}B")
+    };
+    assert_eq!(ids(&split, "mistral", "4.50.0", true)?, bytes("aB1\u{301}B"));
+    for (family, writer, fixes) in [("mistral", "4.50.0", false), ("mistral", "5.0.0", true), ("llama", "4.50.0", true)]
+    {
+        assert_eq!(ids(&split, family, writer, fixes)?, [256, 49, 204, 257]);
+    }
+    assert_refused(ids(&file, "mistral", "4.50.0", true), "fix_mistral_regex");
+    Ok(())
+}
+
 #[test]
 fn llama_without_legacy_puts_no_space_after_a_special_token() -> Result<()> {
     let mut file = tokenizer(["▁", "a"].map(String::from).into(), &["<s>"], Value::Null, Value::Null);

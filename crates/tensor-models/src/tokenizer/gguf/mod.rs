@@ -13,6 +13,7 @@ use tokenizers::models::bpe::{BPE, BpeBuilder, Vocab};
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper};
 
 use self::splits::SPLITTERS;
+pub(super) use self::splits::TEKKEN;
 use super::{Tokenizer, tokenizer_error, tokens_around};
 use crate::checkpoint::{Config, Metadata};
 use crate::error::brief;

@@ -8,7 +8,7 @@ use tokenizers::{PreTokenizerWrapper, SplitDelimiterBehavior};
 
 use crate::tokenizer::tokenizer_error;
 
-pub(super) struct Splitter {
+pub(crate) struct Splitter {
     pub names: &'static [&'static str],
     /// Each cuts the pieces of the one before.
     patterns: &'static [&'static str],
@@ -40,8 +40,9 @@ macro_rules! words_with {
 macro_rules! cased_words_with {
     ($ending:expr, $number:literal) => {
         concat!(
-            r"[^\r\n\p{L}\p{N}]?(?:[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-            r"|[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)",
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+            $ending,
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
             $ending,
             "|",
             $number,
@@ -73,6 +74,10 @@ const fn splitter(names: &'static [&'static str], patterns: &'static [&'static s
 }
 
 /// A file is written with the first name.
+/// Mistral's.
+pub(crate) const TEKKEN: Splitter =
+    Splitter { is_like_llama3: true, ..splitter(&["tekken"], &[cased_words_with!("", r"\p{N}")]) };
+
 pub(super) static SPLITTERS: [Splitter; 13] = [
     splitter(&["gpt-2", "mpt", "olmo", "phi-2"], &[GPT2]),
     splitter(&["smollm", "starcoder", "refact", "command-r", "exaone"], &[DIGIT, GPT2]),
@@ -80,7 +85,7 @@ pub(super) static SPLITTERS: [Splitter; 13] = [
     splitter(&["dbrx", "smaug-bpe"], &[GPT4]),
     splitter(&["qwen2", "deepseek-r1-qwen", "stablelm2"], &[words_with!(r"\p{N}")]),
     splitter(&["qwen35"], &[QWEN35]),
-    Splitter { is_like_llama3: true, ..splitter(&["tekken"], &[cased_words_with!("", r"\p{N}")]) },
+    TEKKEN,
     splitter(&["gpt-4o", "llama4"], &[cased_words_with!(concat!("(?:", endings!(), ")?"), r"\p{N}{1,3}")]),
     splitter(&["falcon"], &[r"[\p{P}$+<=>^~|`]+", GPT2, THREE_DIGITS]),
     splitter(&["deepseek-coder"], &[LINE_BREAK, r"\s?\p{L}+", r"\s?\p{P}+", EASTERN, DIGIT]),
