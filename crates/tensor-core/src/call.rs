@@ -69,6 +69,7 @@ impl Call {
     }
 
     #[cold]
+    #[inline(never)]
     fn attribute(&self, error: Error, operands: &dyn Operands) -> Error {
         let mut descriptions = Vec::new();
         operands.describe(&mut descriptions);

@@ -66,6 +66,7 @@ struct Call {
 impl Error {
     /// An error with this message.
     #[cold]
+    #[inline(never)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         Error(Box::new(Details { kind, message: message.into(), call: None, source: None, pinned: false }))
     }
@@ -82,7 +83,13 @@ impl Error {
 
     /// Puts `context`, such as a file's name, in front of the message.
     #[must_use]
-    pub fn context(mut self, context: impl fmt::Display) -> Error {
+    pub fn context(self, context: impl fmt::Display) -> Error {
+        self.prefixed(&context)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn prefixed(mut self, context: &dyn fmt::Display) -> Error {
         self.0.message = format!("{context}: {}", self.0.message);
         self
     }
@@ -139,6 +146,13 @@ impl std::error::Error for Error {
     }
 }
 
+/// Out of line, since `format!` at each of a thousand checks would lengthen both the code and the build.
+#[cold]
+#[inline(never)]
+pub fn formatted_error(kind: ErrorKind, message: fmt::Arguments<'_>) -> Error {
+    Error::new(kind, fmt::format(message))
+}
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         Error::new(ErrorKind::Io, error.to_string()).with_source(error)
@@ -150,7 +164,7 @@ impl From<io::Error> for Error {
 #[macro_export]
 macro_rules! __bail {
     ($kind:ident, $($message:tt)+) => {
-        return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)+)))
+        return Err($crate::internal::formatted_error($crate::ErrorKind::$kind, format_args!($($message)+)))
     };
 }
 

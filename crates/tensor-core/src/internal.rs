@@ -9,7 +9,7 @@ pub use crate::autograd::substitution::{substitute, with_substitutes};
 pub use crate::backend::{Class, HostMemory, RecurrentCell, with_element};
 use crate::backend::{View, ViewMut};
 pub use crate::call::{Operands, op};
-pub use crate::error::{bail, ensure};
+pub use crate::error::{bail, ensure, formatted_error};
 pub use crate::formula::{Expr, Term};
 pub use crate::fusion::without_fusion;
 pub use crate::ops::{
@@ -18,6 +18,7 @@ pub use crate::ops::{
 pub use crate::ops::{RecurrentScan, recurrent_step, rotate_and_append};
 pub use crate::pointwise::{Signature, pointwise, update};
 pub use crate::quantized::from_quantized_reader;
+pub use crate::sort_indices::sort_indices;
 pub use crate::state_dict::{check_no_gaps, mark_gap};
 pub use crate::undo::{Undo, on_failure};
 pub use crate::updates::Updates;

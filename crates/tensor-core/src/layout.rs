@@ -4,6 +4,7 @@
 
 use crate::error::{Result, bail, ensure};
 use crate::shape::{PerDim, Shape, check_sizes};
+use crate::sort_indices::sort_indices;
 
 /// Element `[i, j, ...]` is at `offset + i * strides[0] + j * strides[1] + ...`, counted in elements.
 ///
@@ -119,10 +120,11 @@ impl Layout {
 
     /// False only if no two elements share an address.
     pub fn may_overlap(&self) -> bool {
-        let mut axes: PerDim<_> = self.axes().filter(|&(size, _)| size != 1).collect();
-        axes.sort_unstable_by_key(|&(_, stride)| stride);
+        let mut order: PerDim = (0..self.rank()).filter(|&dim| self.shape[dim] != 1).collect();
+        sort_indices(&mut order, |dim| self.strides[dim]);
         let mut span = 1;
-        for (size, stride) in axes {
+        for dim in order {
+            let (size, stride) = (self.shape[dim], self.strides[dim]);
             if size == 0 || stride < span {
                 return !self.shape.contains(&0);
             }
@@ -174,7 +176,7 @@ impl Layout {
         let mut layout = Layout::contiguous(self.dims());
         if !self.is_contiguous() && !self.may_overlap() {
             let mut order: PerDim = (0..self.rank()).rev().collect();
-            order.sort_by_key(|&dim| self.strides[dim]);
+            sort_indices(&mut order, |dim| self.strides[dim]);
             let mut step = 1;
             for dim in order {
                 layout.strides[dim] = step;

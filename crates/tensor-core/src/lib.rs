@@ -60,6 +60,7 @@ mod scalar;
 mod scope;
 mod shape;
 mod slicing;
+mod sort_indices;
 mod state_dict;
 mod storage;
 mod subscript;

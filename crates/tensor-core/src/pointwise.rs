@@ -46,12 +46,21 @@ pub fn pointwise<'a, const N: usize>(
 ) -> Result<Tensor> {
     let (args, signature) = (args.map(Into::into), signature.into());
     let draft = Formula::new(signature.class);
-    let result = formula(std::array::from_fn(|position| draft.argument(position, args[position])));
-    let (device, shape) = common_frame(&args)?;
-    apply(&draft, result, &args, &shape, signature.result, device)
+    apply_broadcast(&draft, formula(draft.arguments(args)), &args, signature.result)
 }
 
 impl Formula {
+    #[inline]
+    pub(crate) fn arguments<const N: usize>(&self, args: [Arg<'_>; N]) -> [Expr<'_>; N] {
+        std::array::from_fn(|position| self.argument(position, args[position]))
+    }
+
+    /// What the targets of an update held.
+    #[inline]
+    pub(crate) fn previous<const M: usize>(&self) -> [Expr<'_>; M] {
+        std::array::from_fn(|target| self.push(Instruction::Previous(target as u16)))
+    }
+
     #[inline]
     pub(crate) fn argument(&self, position: usize, arg: Arg<'_>) -> Expr<'_> {
         match arg {
@@ -61,8 +70,7 @@ impl Formula {
     }
 }
 
-#[inline]
-fn common_frame<'a>(args: &[Arg<'a>]) -> Result<(&'a Device, Shape)> {
+fn apply_broadcast(formula: &Formula, result: Expr<'_>, args: &[Arg<'_>], dtype: DType) -> Result<Tensor> {
     let mut tensors = args.iter().filter_map(|arg| arg.tensor());
     let Some(first) = tensors.next() else { bail!(InvalidArgument, "at least one operand must be a tensor") };
     let mut shape = first.shape().clone();
@@ -72,7 +80,7 @@ fn common_frame<'a>(args: &[Arg<'a>]) -> Result<(&'a Device, Shape)> {
             shape = shape.broadcast(tensor.dims())?;
         }
     }
-    Ok((first.device(), shape))
+    apply(formula, result, args, &shape, dtype, first.device())
 }
 
 #[inline]
@@ -185,8 +193,7 @@ pub fn update<'a, const M: usize, const N: usize>(
     formula: impl for<'f> FnOnce([Expr<'f>; M], [Expr<'f>; N]) -> [Expr<'f>; M],
 ) -> Result<()> {
     let (args, draft) = (args.map(Into::into), Formula::new(class));
-    let previous = std::array::from_fn(|target| draft.push(Instruction::Previous(target as u16)));
-    let results = formula(previous, std::array::from_fn(|position| draft.argument(position, args[position])));
+    let results = formula(draft.previous(), draft.arguments(args));
     write(&draft, &results, &mut targets, &Region::default(), &args)
 }
 

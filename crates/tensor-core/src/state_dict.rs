@@ -50,7 +50,10 @@ impl StateDict {
 
     /// Adds a tensor at the end, or replaces the one of that name in its place and returns it.
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) -> Option<Tensor> {
-        let name = name.into();
+        self.insert_owned(name.into(), tensor)
+    }
+
+    fn insert_owned(&mut self, name: String, tensor: Tensor) -> Option<Tensor> {
         self.gaps.remove(&name);
         self.tensors.insert(name, tensor)
     }
@@ -130,11 +133,10 @@ impl StateDict {
     #[must_use]
     pub fn nested(&self, prefix: &str) -> StateDict {
         let prefix = dotted(prefix);
-        StateDict {
-            tensors: self.tensors.under(&prefix).map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect(),
-            metadata: under(&self.metadata, &prefix).map(|(key, value)| (key.to_owned(), value.clone())).collect(),
-            gaps: under(&self.gaps, &prefix).map(|(name, &reason)| (name.to_owned(), reason)).collect(),
-        }
+        let mut inner = StateDict::from_iter(self.tensors.under(&prefix).map(|(name, tensor)| (name, tensor.clone())));
+        inner.metadata.extend(under(&self.metadata, &prefix).map(|(key, value)| (key.to_owned(), value.clone())));
+        inner.gaps.extend(under(&self.gaps, &prefix).map(|(name, &reason)| (name.to_owned(), reason)));
+        inner
     }
 }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::args::Arg;
-use crate::backend::{Buffer, Class, Instruction, Layout, Map, Program, ViewMut};
+use crate::backend::{Buffer, Class, Layout, Map, Program, ViewMut};
 use crate::error::{Result, ensure};
 use crate::formula::{Expr, Formula};
 use crate::pointwise::values_of;
@@ -30,12 +30,21 @@ impl<'a> Updates<'a> {
         args: [Arg<'_>; N],
         formula: impl for<'f> FnOnce([Expr<'f>; M], [Expr<'f>; N]) -> [Expr<'f>; M],
     ) -> Result<()> {
+        let draft = Formula::new(Class::of(targets[0].dtype().real()));
+        let results = formula(draft.previous(), draft.arguments(args));
+        self.push_results(targets.into_iter().collect(), &args, &draft, &results)
+    }
+
+    fn push_results(
+        &mut self,
+        targets: SmallVec<[&'a mut Tensor; 5]>,
+        args: &[Arg<'_>],
+        formula: &Formula,
+        results: &[Expr<'_>],
+    ) -> Result<()> {
         let mut tensors = targets.iter().map(|target| &**target).chain(args.iter().filter_map(|arg| arg.tensor()));
         tensors.try_for_each(|tensor| targets[0].check_same_device(tensor))?;
-        let (device, draft) = (targets[0].device().clone(), Formula::new(Class::of(targets[0].dtype().real())));
-        let previous = std::array::from_fn(|target| draft.push(Instruction::Previous(target as u16)));
-        let results = formula(previous, std::array::from_fn(|position| draft.argument(position, args[position])));
-        let (program, used) = draft.lower(&results, None);
+        let (device, (program, used)) = (targets[0].device().clone(), formula.lower(results, None));
 
         let mut outputs = SmallVec::<[(_, _, Layout); 3]>::new();
         for target in targets {
@@ -46,7 +55,7 @@ impl<'a> Updates<'a> {
         for (_, _, layout) in &outputs {
             ensure!(layout.shape() == shape, Shape, "shapes {shape} and {} differ", layout.shape());
         }
-        let inputs = fusion::broadcast(&values_of(&args, &used), shape)?;
+        let inputs = fusion::broadcast(&values_of(args, &used), shape)?;
         inputs.iter().try_for_each(|input| input.view().map(drop))?;
         if shape.numel() > 0 {
             self.0.push(Update { device, program, inputs, outputs });

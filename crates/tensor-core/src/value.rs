@@ -95,7 +95,6 @@ pub(crate) struct Fresh<'a> {
 }
 
 impl<'a> Fresh<'a> {
-    #[inline]
     pub fn new(dims: &[usize], dtype: DType, device: &'a Device) -> Result<Fresh<'a>> {
         check_sizes(dims)?;
         dtype.check_real()?;

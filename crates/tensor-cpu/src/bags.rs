@@ -9,6 +9,7 @@ use crate::Cpu;
 use crate::gemm::pieces;
 use crate::indexing::all_below;
 use crate::memory::{contiguous, contiguous_mut};
+use crate::reduce::beats;
 use crate::simd::{Pair, Simd, Vector, dispatch};
 
 /// The elements that a task reads.
@@ -80,7 +81,7 @@ impl Table<'_> {
             for &row in self.indices[bag.clone()].iter().filter(|&&row| row != self.skipped) {
                 let values = &self.values[row as usize * self.width + band * BAND..];
                 for ((winner, best), &value) in winners.iter_mut().zip(&mut best).zip(values) {
-                    let wins = (*winner < 0) | (!best.is_nan() & (value.is_nan() | (value > *best)));
+                    let wins = (*winner < 0) | beats(true, value, *best);
                     (*winner, *best) = if wins { (row as i64, value) } else { (*winner, *best) };
                 }
             }

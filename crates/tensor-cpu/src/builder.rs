@@ -12,6 +12,7 @@ use crate::threads::Threads;
 use crate::topology::performance_cores;
 
 const MOST_THREADS: usize = 1024;
+const MOVE_THREADS: &str = "TENSOR_MOVE_THREADS";
 const WINOGRAD: &str = "TENSOR_WINOGRAD";
 const ROUND_ACTIVATIONS: &str = "TENSOR_ROUND_ACTIVATIONS";
 
@@ -33,8 +34,9 @@ pub fn device() -> Device {
             setting.inspect_err(|error| eprintln!("warning: {error}; using the default")).ok()?
         }
         let threads = or_default(from_environment("TENSOR_THREADS", parse_threads));
-        let [winograd, rounds_activations] = [WINOGRAD, ROUND_ACTIVATIONS].map(|name| or_default(switch(name)));
-        let builder = Builder { winograd, rounds_activations, ..Builder::new() };
+        let [winograd, rounds_activations, moves_threads] =
+            [WINOGRAD, ROUND_ACTIVATIONS, MOVE_THREADS].map(|name| or_default(switch(name)));
+        let builder = Builder { winograd, rounds_activations, moves_threads, ..Builder::new() };
         Device::new(builder.backend(threads, or_default(from_environment("TENSOR_ISA", parse_isa))))
     });
     DEFAULT.clone()
@@ -60,6 +62,7 @@ pub struct Builder {
     winograd: Option<bool>,
     composed: bool,
     rounds_activations: Option<bool>,
+    moves_threads: Option<bool>,
 }
 
 impl Builder {
@@ -122,17 +125,17 @@ impl Builder {
             Some(name) => Some(parse_isa(name)?),
             None => from_environment("TENSOR_ISA", parse_isa)?,
         };
-        // The workers read it when they start, which is too late for an error.
-        switch(crate::threads::MOVE_THREADS)?;
+        let moves_threads = switch(MOVE_THREADS)?;
         let or_switch = |given: Option<bool>, name| if given.is_some() { Ok(given) } else { switch(name) };
         let winograd = or_switch(self.winograd, WINOGRAD)?;
         let rounds_activations = or_switch(self.rounds_activations, ROUND_ACTIVATIONS)?;
-        Ok(Device::new(Builder { winograd, rounds_activations, ..self.clone() }.backend(threads, isa)))
+        Ok(Device::new(Builder { winograd, rounds_activations, moves_threads, ..self.clone() }.backend(threads, isa)))
     }
 
     pub(crate) fn backend(&self, threads: Option<usize>, isa: Option<Isa>) -> Cpu {
         Cpu {
-            threads: Threads::new(threads.unwrap_or_else(performance_cores)),
+            threads: Threads::new(threads.unwrap_or_else(performance_cores))
+                .with_moves(self.moves_threads.unwrap_or(true)),
             pool: Arc::new(Pool::new(
                 self.pool_capacity.unwrap_or(usize::MAX),
                 self.memory_limit.unwrap_or(usize::MAX),

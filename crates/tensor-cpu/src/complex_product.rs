@@ -17,6 +17,11 @@ pub(crate) fn multiply(cpu: &Cpu, left: View<'_>, right: View<'_>, output: ViewM
     Outcome::Done
 }
 
+#[inline(always)]
+pub(crate) fn times<T: Real>([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
+    [a * c - b * d, a * d + b * c]
+}
+
 fn run<T: Real>(cpu: &Cpu, left: View<'_>, right: View<'_>, mut output: ViewMut<'_>) {
     let [left, right] = [left, right].map(|view| contiguous::<T>(&view).as_chunks::<2>().0);
     let step = TASK_BYTES / size_of::<[T; 2]>();
@@ -25,8 +30,8 @@ fn run<T: Real>(cpu: &Cpu, left: View<'_>, right: View<'_>, mut output: ViewMut<
         dispatch!(cpu.isa, S => while !products.is_empty() {
             let count = products.len().min(right.len() - start);
             let (own, rest) = std::mem::take(&mut products).split_at_mut(count);
-            for ((product, &[a, b]), &[c, d]) in own.iter_mut().zip(left).zip(&right[start..]) {
-                *product = [a * c - b * d, a * d + b * c];
+            for ((product, &left), &right) in own.iter_mut().zip(left).zip(&right[start..]) {
+                *product = times(left, right);
             }
             (left, start, products) = (&left[own.len()..], 0, rest);
         });

@@ -20,8 +20,7 @@ const LARGEST_PLANE: usize = 1 << f32::MANTISSA_DIGITS;
 const BLOCK: usize = 64;
 const TASK_POSITIONS: usize = 32 * BLOCK;
 const MOST_TAPS: usize = 4;
-/// The parameter of the cubic convolution, as in PyTorch.
-const CUBIC: f32 = -0.75;
+const CUBIC: f32 = tensor_core::backend::CUBIC_SLOPE as f32;
 
 type Lanes<T> = [T; BLOCK];
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tensor_core::backend::{Layout, PerDim};
+use tensor_core::internal::sort_indices;
 
 pub(crate) type Axis<const N: usize> = tensor_core::backend::Axis<[usize; N]>;
 
@@ -18,7 +19,7 @@ pub(crate) struct Walk<const N: usize> {
 pub(crate) fn memory_order(layout: &Layout) -> PerDim {
     let mut order: PerDim = (0..layout.rank()).collect();
     if !layout.is_contiguous() {
-        order.sort_by_key(|&dim| Reverse(layout.strides()[dim].wrapping_sub(1)));
+        sort_indices(&mut order, |dim| Reverse(layout.strides()[dim].wrapping_sub(1)));
     }
     order
 }

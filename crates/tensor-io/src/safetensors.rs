@@ -10,6 +10,7 @@ use std::io::Write;
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tensor_core::internal::sort_indices;
 use tensor_core::internal::{bail, ensure};
 use tensor_core::{DType, Result, StateDict};
 
@@ -78,11 +79,12 @@ pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
         bail!(Unsupported, "tensor {name:?}: safetensors has no c128; cast it to c64, or save .npz or .tensors");
     }
     // The header keeps the dict's order. The data has the widest dtypes first, which aligns every tensor.
-    let mut by_width: Vec<_> = dict.iter().map(|(_, tensor)| tensor).enumerate().collect();
-    by_width.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+    let (tensors, mut by_width) =
+        (Vec::from_iter(dict.iter().map(|(_, tensor)| tensor)), Vec::from_iter(0..dict.len()));
+    sort_indices(&mut by_width, |index| Reverse(tensors[index].dtype().size()));
     let (mut offsets, mut end) = (vec![[0; 2]; dict.len()], 0u64);
-    for &(index, tensor) in &by_width {
-        let start = end;
+    for &index in &by_width {
+        let (start, tensor) = (end, tensors[index]);
         end = start.saturating_add(TensorInfo::new(tensor.dtype(), tensor.dims())?.byte_len() as u64);
         offsets[index] = [start, end];
     }
@@ -93,7 +95,7 @@ pub fn write(sink: &mut dyn Write, dict: &StateDict) -> Result<()> {
     header.resize(header.len().next_multiple_of(8), b' ');
     sink.write_all(&(header.len() as u64).to_le_bytes())?;
     sink.write_all(&header)?;
-    by_width.iter().try_for_each(|(_, tensor)| Ok(sink.write_all(&tensor.to_bytes()?)?))
+    by_width.iter().try_for_each(|&index| Ok(sink.write_all(&tensors[index].to_bytes()?)?))
 }
 
 impl Header {

@@ -163,10 +163,14 @@ pub(super) fn ancestors(root: &Arc<Node>, stops: impl Fn(&Node) -> bool) -> Vec<
         }
         next += 1;
     }
+    inputs_first(found)
+}
+
+fn inputs_first(mut nodes: Vec<&Arc<Node>>) -> Vec<&Arc<Node>> {
     // A leaf's id is no greater than its sequence, and any other node's equals it, so this order is topological too.
-    found.sort_unstable_by_key(|node| (node.id, Reverse(node.sequence)));
-    found.dedup_by_key(|node| node.id);
-    found
+    nodes.sort_unstable_by_key(|node| (node.id, Reverse(node.sequence)));
+    nodes.dedup_by_key(|node| node.id);
+    nodes
 }
 
 /// All through which a dropped node can own others.

@@ -82,19 +82,32 @@ pub(crate) fn record_fused<const N: usize>(
     kernel: impl Fn(&Step<'_>, &[Option<Tensor>; N]) -> Result<Option<InputGradients>> + Send + Sync + 'static,
     composition: impl Fn(&[Option<Tensor>; N]) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Tensor {
-    let saved = inputs.map(|input| input.cloned());
+    let saved = inputs.map(Option::<&Tensor>::cloned);
     record_joint(output, &inputs, Retention::Free, move |step| {
         if !step.higher_order
             && let Some(gradients) = kernel(step, &saved)?
         {
             return Ok(gradients);
         }
-        let (output, boundary) = with_grad(true, || {
-            // One tensor may be several of the inputs, and each has a gradient of its own.
-            let alias = |input: &Tensor| record(input.detach(), input, Retention::Keep, |step| Ok(step.grad.clone()));
-            let aliases = saved.each_ref().map(|input| input.as_ref().map(alias));
-            composition(&aliases).map(|output| (output, aliases.map(|alias| alias.map(|alias| alias.id()))))
-        })?;
-        step.through(&output, &boundary)
+        through_composition(step, &saved, &composition)
     })
+}
+
+type Composition<'a, const N: usize> = &'a dyn Fn(&[Option<Tensor>; N]) -> Result<Tensor>;
+
+fn through_composition<const N: usize>(
+    step: &Step<'_>,
+    inputs: &[Option<Tensor>; N],
+    composition: Composition<'_, N>,
+) -> Result<InputGradients> {
+    let (output, boundary) = with_grad(true, || {
+        let aliases = inputs.each_ref().map(|input| input.as_ref().map(alias));
+        composition(&aliases).map(|output| (output, aliases.map(|alias| alias.map(|alias| alias.id()))))
+    })?;
+    step.through(&output, &boundary)
+}
+
+/// One tensor may be several of an op's inputs, and each has a gradient of its own.
+fn alias(input: &Tensor) -> Tensor {
+    record(input.detach(), input, Retention::Keep, |step| Ok(step.grad.clone()))
 }

@@ -40,6 +40,9 @@ pub struct Blend<'a> {
     pub weights: View<'a>,
 }
 
+/// The slope of the cubic filter at a distance of 1. PyTorch takes it from OpenCV.
+pub const CUBIC_SLOPE: f64 = -0.75;
+
 /// Pictures, and where to read them. Pixel `i` lies at position `i`, and all outside a picture is 0.
 #[derive(Clone, Copy)]
 pub struct Sampling<'a> {

@@ -39,8 +39,8 @@ pub use attention::{Attention, AttentionDropout, AttentionGradients, Band, Cache
 pub use axis::Axis;
 pub use factorize::{Factorization, Factorize, Factorizer};
 pub use fused::{
-    Bags, Blend, Convolution, Fourier, FourierKind, FusedKernels, NormGradients, NormStatistics, Outcome, RowNorm,
-    Sampling, Window,
+    Bags, Blend, CUBIC_SLOPE, Convolution, Fourier, FourierKind, FusedKernels, NormGradients, NormStatistics, Outcome,
+    RowNorm, Sampling, Window,
 };
 pub use idle_blocks::{IdleBlocks, SizeClass, SizeClasses};
 pub use memory::{Buffer, Download, HostMemory, Memory, Usage};

@@ -82,7 +82,8 @@ impl Formula {
         Expr { formula: self, register }
     }
 
-    #[inline]
+    /// Out of line, since every operator in every formula comes here.
+    #[inline(never)]
     pub(crate) fn push(&self, instruction: Instruction) -> Expr<'_> {
         let instructions = &mut self.draft.borrow_mut().instructions;
         instructions.push(instruction);
@@ -90,6 +91,7 @@ impl Formula {
     }
 
     /// Equal constants stay apart, so that the program's structure does not depend on their values.
+    #[inline(never)]
     pub(crate) fn constant(&self, value: Scalar) -> Expr<'_> {
         let slot = self.draft.borrow().constants.len() as u16;
         self.draft.borrow_mut().constants.push(value.bits_in(self.class));

@@ -32,13 +32,17 @@ impl Tensor {
         right: Option<&Tensor>,
         sizes: [&[usize]; N],
     ) -> Result<[Tensor; N]> {
+        self.list_factors(kind, right, &sizes).map(into_array)
+    }
+
+    fn list_factors(&self, kind: Factorization, right: Option<&Tensor>, sizes: &[&[usize]]) -> Result<Vec<Tensor>> {
         let (batch, dtype) = (self.matrices()?.0, self.dtype().widened());
         let factorizer = match self.device().backend().factorizer() {
             Factorizer::Own(factorizer) => factorizer,
             Factorizer::Delegate(host) => {
                 let right = right.map(|right| right.detach().to_device(&host)).transpose()?;
-                let factors = self.detach().to_device(&host)?.factors(kind, right.as_ref(), sizes)?;
-                return try_map(factors, |_, factor| factor.to_device(self.device()));
+                let factors = self.detach().to_device(&host)?.list_factors(kind, right.as_ref(), sizes)?;
+                return factors.iter().map(|factor| factor.to_device(self.device())).collect();
             }
         };
         let count = batch.iter().product();
@@ -46,16 +50,18 @@ impl Tensor {
             input.detach().widened()?.contiguous()?.reshaped(&[&[count], &input.dims()[batch.len()..]].concat())
         };
         let inputs = [self].into_iter().chain(right).map(flatten).collect::<Result<Vec<_>>>()?;
-        let mut outputs = try_map(sizes, |_, sizes| Fresh::new(&[&[count], sizes].concat(), dtype, self.device()))?;
+        let outputs = sizes.iter().map(|&sizes| Fresh::new(&[&[count], sizes].concat(), dtype, self.device()));
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
         let is_empty = inputs.iter().any(|input| input.numel() == 0);
         if !is_empty {
             let views = inputs.iter().map(Tensor::input).collect::<Result<Vec<_>>>()?;
-            let mut outputs = outputs.each_mut().map(Fresh::view_mut);
+            let mut outputs = Vec::from_iter(outputs.iter_mut().map(Fresh::view_mut));
             self.device().launch("factorize", |_| factorizer.factorize(kind, &views, &mut outputs))?;
         }
-        try_map(outputs, |position, output| {
-            if is_empty { output.filled(0)? } else { output.finish() }.reshaped(&[batch, sizes[position]].concat())
-        })
+        let finish = |(output, &sizes): (Fresh<'_>, &&[usize])| {
+            if is_empty { output.filled(0)? } else { output.finish() }.reshaped(&[batch, sizes].concat())
+        };
+        outputs.into_iter().zip(sizes).map(finish).collect()
     }
 
     /// The factors of `compute` in this tensor's dtype, each with its own node: the gradient is linear in theirs.
@@ -66,9 +72,9 @@ impl Tensor {
     ) -> Result<[Tensor; N]> {
         let input = self.widened()?;
         let factors = compute(&input)?;
-        try_map(factors.clone(), |position, factor| {
+        try_map(&factors, &|position, factor| {
             let (matrices, saved) = (input.clone(), factors.clone());
-            let recorded = record(factor, &input, Retention::Free, move |step| match step.higher_order {
+            let recorded = record(factor.clone(), &input, Retention::Free, move |step| match step.higher_order {
                 // The saved factors have no history, so the same ones are computed again with it.
                 true => rule(&matrices.differentiable_factors(compute, rule)?, position, step.grad),
                 false => rule(&saved, position, step.grad),
@@ -78,11 +84,17 @@ impl Tensor {
     }
 }
 
-pub(super) fn try_map<T, U, const N: usize>(
-    items: [T; N],
-    mut convert: impl FnMut(usize, T) -> Result<U>,
-) -> Result<[U; N]> {
-    let converted = items.into_iter().enumerate().map(|(position, item)| convert(position, item));
-    let mut converted = converted.collect::<Result<Vec<_>>>()?.into_iter();
-    Ok(std::array::from_fn(|_| converted.next().expect("there is one result for each item")))
+pub(super) fn try_map<const N: usize>(
+    factors: &[Tensor; N],
+    convert: &dyn Fn(usize, &Tensor) -> Result<Tensor>,
+) -> Result<[Tensor; N]> {
+    let mut converted = factors.clone();
+    for (position, factor) in converted.iter_mut().enumerate() {
+        *factor = convert(position, factor)?;
+    }
+    Ok(converted)
+}
+
+fn into_array<const N: usize>(factors: Vec<Tensor>) -> [Tensor; N] {
+    factors.try_into().unwrap_or_else(|_| unreachable!("there is a factor for each size"))
 }

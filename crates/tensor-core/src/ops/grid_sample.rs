@@ -6,6 +6,7 @@ use super::blend::blend;
 use crate::args::resolve_shape;
 use crate::autocast::{promoted, without_autocast};
 use crate::autograd::record_fused;
+use crate::backend::CUBIC_SLOPE;
 use crate::backend::Sampling;
 use crate::call::op;
 use crate::error::{Result, ensure};
@@ -106,7 +107,6 @@ impl GridOptions {
     /// For positions along a dimension, the pixel and the weight of each tap, both `[taps, positions]`. A pixel outside
     /// is -1.
     fn taps(&self, positions: &Tensor, size: usize) -> Result<[Tensor; 2]> {
-        const SLOPE: f64 = -0.75;
         let ((first, count), positions) = (self.reach(), positions.reshaped(&[positions.numel()])?);
         let (dtype, size, is_cubic) = (positions.dtype(), size as f64, self.mode == GridMode::Bicubic);
         let offsets = Tensor::arange(first, first + count as i64, 1, dtype, positions.device())?.unsqueeze(1)?;
@@ -117,13 +117,14 @@ impl GridOptions {
         })?;
         let weights = pointwise([&positions, &offsets], dtype, |[x, offset]| {
             let distance = offset.gt(0.0).select(offset - (x - x.floor()), x - x.floor() - offset);
-            let near = (distance * (SLOPE + 2.0) - (SLOPE + 3.0)) * distance.square() + 1.0;
+            let near = (distance * (CUBIC_SLOPE + 2.0) - (CUBIC_SLOPE + 3.0)) * distance.square() + 1.0;
             match self.mode {
                 GridMode::Nearest => x.constant(1.0),
                 GridMode::Bilinear => 1.0 - distance,
-                GridMode::Bicubic => {
-                    (offset - 0.5).abs().lt(1.0).select(near, (distance - 1.0) * (distance - 2.0).square() * SLOPE)
-                }
+                GridMode::Bicubic => (offset - 0.5)
+                    .abs()
+                    .lt(1.0)
+                    .select(near, (distance - 1.0) * (distance - 2.0).square() * CUBIC_SLOPE),
             }
         })?;
         Ok([pixels, weights])

@@ -6,6 +6,7 @@ use super::pool::{Statistic, adaptive_pool};
 use super::stft::float_table;
 use super::window::{PerAxis, extent, from_volumes, resized, table, to_volumes};
 use crate::autograd::{Retention, record};
+use crate::backend::CUBIC_SLOPE;
 use crate::call::op;
 use crate::error::{Result, ensure};
 use crate::{DType, Ints, Tensor};
@@ -232,8 +233,7 @@ impl Filter {
     }
 }
 
-/// PyTorch follows OpenCV without antialiasing, and Pillow with it.
-const CUBIC_SLOPE: f64 = -0.75;
+/// With antialiasing PyTorch follows Pillow.
 const ANTIALIASED_CUBIC_SLOPE: f64 = -0.5;
 
 fn filtered(

@@ -7,6 +7,7 @@ use crate::call::op;
 use crate::error::{Result, bail, ensure};
 use crate::pointwise::{Signature, pointwise};
 use crate::shape::PerDim;
+use crate::sort_indices::sort_indices;
 use crate::value::Fresh;
 use crate::{DType, Dims, Ints, Keep, Tensor, fusion};
 
@@ -50,7 +51,7 @@ impl Reduction {
     /// `tensor` as `[other dimensions.., count]`, and the order that its dimensions were put in.
     pub fn rows(&self, tensor: &Tensor) -> Result<(Tensor, PerDim)> {
         let mut order: PerDim = (0..tensor.rank()).collect();
-        order.sort_by_key(|dim| self.mask >> dim & 1);
+        sort_indices(&mut order, |dim| self.mask >> dim & 1);
         let others = &order[..order.len() - self.mask.count_ones() as usize];
         let dims: PerDim = others.iter().map(|&dim| tensor.dims()[dim]).chain([self.count]).collect();
         Ok((tensor.permuted(order.clone()).reshaped(&dims)?, order))
@@ -191,7 +192,7 @@ impl Tensor {
             let product = reduction.run(ReduceOp::Prod, self, accumulator_class(dtype), accumulator_dtype(dtype))?;
             let (input, saved) = (self.clone(), product.clone());
             Ok(record(product, self, Retention::Free, move |step| {
-                if saved.is_seen_normal() && !step.higher_order {
+                if !step.higher_order && saved.is_seen_normal() {
                     let (product, grad) = (saved.reshaped(&reduction.kept)?, step.grad.reshaped(&reduction.kept)?);
                     return pointwise([&product, &input, &grad], dtype, |[product, x, grad]| product / x * grad);
                 }

@@ -34,7 +34,7 @@ impl Tensor {
             let products = self.scanned(ReduceOp::Prod, dim)?;
             let saved = products.detach();
             Ok(record(products, self, Retention::Free, move |step| {
-                if saved.is_seen_normal() && !step.higher_order {
+                if !step.higher_order && saved.is_seen_normal() {
                     let sums = saved.mul(step.grad)?.flip(dim)?.cumsum(dim)?.flip(dim)?;
                     if sums.is_seen_normal() {
                         return sums.div(&input);

@@ -140,7 +140,7 @@ impl Tensor {
     }
 
     fn underived<const N: usize>(&self, parts: [Tensor; N]) -> Result<[Tensor; N]> {
-        try_map(parts, |_, part| Ok(part.cast(self.dtype())?.without_derivative(self)))
+        try_map(&parts, &|_, part| Ok(part.cast(self.dtype())?.without_derivative(self)))
     }
 }
 

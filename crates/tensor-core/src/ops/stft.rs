@@ -220,6 +220,10 @@ pub(super) fn float_table(
     device: &Device,
     entry: impl Fn(usize) -> f64,
 ) -> Result<Tensor> {
+    table_of(dims, dtype, device, &entry)
+}
+
+fn table_of(dims: &[usize], dtype: DType, device: &Device, entry: &dyn Fn(usize) -> f64) -> Result<Tensor> {
     fn filled<T>(count: usize, entry: impl Fn(usize) -> T) -> Result<Vec<T>> {
         let mut entries = host_vec(count)?;
         entries.extend((0..count).map(entry));

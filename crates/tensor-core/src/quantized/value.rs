@@ -19,7 +19,10 @@ impl Value {
     /// The same elements in a plain buffer, which for an encoded storage is a new one.
     #[inline]
     pub fn decoded(&self) -> Result<Value> {
-        let Some(columns) = self.storage.encoded_columns() else { return Ok(self.clone()) };
+        self.storage.encoded_columns().map_or_else(|| Ok(self.clone()), |columns| self.decoded_matrix(columns))
+    }
+
+    fn decoded_matrix(&self, columns: usize) -> Result<Value> {
         let covered = self.covered_rows(columns);
         let layout = self.layout_from(covered.start, columns);
         if let Some(decoded) = self.decoded_on_device(covered.clone(), None)? {

@@ -8,6 +8,7 @@ use tensor_core::backend::{Fourier, FourierKind};
 use super::lanes::{Batch, LONGEST};
 use super::stockham::{Point, Signals};
 use crate::Cpu;
+use crate::complex_product::times;
 use crate::simd::{MAX_LANES, Real, Vector, dispatch};
 
 /// The bins of a real signal that a task finds.
@@ -40,11 +41,6 @@ impl Roots {
         let [re, im] = times(self.fine[k & (self.fine.len() - 1)], self.coarse[k >> self.fine.len().trailing_zeros()]);
         [T::from_f64(re), T::from_f64(im)]
     }
-}
-
-#[inline(always)]
-fn times<T: Real>([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
-    [a * c - b * d, a * d + b * c]
 }
 
 /// The root for the product of its row and its column, which each element gets between the two steps.

@@ -2,12 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::Mutex;
-
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use tensor_core::Result;
-use tensor_core::backend::{Layout, Product, ViewMut, lock};
+use tensor_core::backend::{Layout, Product, ViewMut};
 
 use super::{Matrix, MatrixMut, last_two};
 use crate::Cpu;
@@ -127,13 +125,6 @@ impl<T: Pod> Batch<'_, T> {
 impl<'a, T: Pod + Send + Sync, W: Pod + Sync> Batch<'a, T, W> {
     pub fn new(product: Product<'a>, output: &'a mut ViewMut<'_>) -> Self {
         let layout: &Layout = output.layout;
-        let axis = |dim: usize| Axis {
-            size: layout.dims()[dim],
-            left: product.left.layout.strides()[dim],
-            right: product.right.layout.strides()[dim],
-            bias: product.bias.map_or(0, |bias| bias.layout.strides()[dim]),
-            output: layout.strides()[dim],
-        };
         let mut batch = Batch {
             left: Matrix::of(product.left),
             right: Matrix::of(product.right),
@@ -141,7 +132,7 @@ impl<'a, T: Pod + Send + Sync, W: Pod + Sync> Batch<'a, T, W> {
             output_strides: last_two(layout).1,
             alpha: product.alpha,
             beta: product.beta,
-            axes: (0..layout.rank() - 2).map(axis).filter(|axis| axis.size > 1).collect(),
+            axes: batch_axes(&product, layout),
             output: Disjoint::new(elements_mut(output)),
         };
         batch.stack_rows();
@@ -216,17 +207,19 @@ impl<'a, T: Pod + Send + Sync, W: Pod + Sync> Batch<'a, T, W> {
             let next = [first / (down * across), first / across % down * steps[0], first % across * steps[1]];
             Parts { batch, steps, remaining: per_task.min(blocks - first), next }
         };
-        let tasks = blocks.div_ceil(per_task);
-        if tasks == 1 {
-            return workspace().map(|mut workspace| task(parts(0), &mut workspace));
-        }
-        let idle =
-            Mutex::new((0..tasks.min(cpu.threads.count())).map(|_| workspace()).collect::<Result<SmallVec<[S; 4]>>>()?);
-        cpu.threads.for_each(tasks, |index| {
-            let mut workspace = lock(&idle).pop().expect("no more tasks run at once than there are threads");
-            task(parts(index), &mut workspace);
-            lock(&idle).push(workspace);
-        });
-        Ok(())
+        cpu.threads
+            .for_each_with(blocks.div_ceil(per_task), workspace, &|index, workspace| task(parts(index), workspace))
     }
+}
+
+/// Outermost first, without those of size 1.
+fn batch_axes(product: &Product<'_>, layout: &Layout) -> SmallVec<[Axis; 4]> {
+    let axis = |dim: usize| Axis {
+        size: layout.dims()[dim],
+        left: product.left.layout.strides()[dim],
+        right: product.right.layout.strides()[dim],
+        bias: product.bias.map_or(0, |bias| bias.layout.strides()[dim]),
+        output: layout.strides()[dim],
+    };
+    (0..layout.rank() - 2).map(axis).filter(|axis| axis.size > 1).collect()
 }

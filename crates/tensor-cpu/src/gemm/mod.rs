@@ -52,11 +52,13 @@ impl Products for Cpu {
 }
 
 fn floats<T: Float>(cpu: &Cpu, batch: Batch<'_, T>) -> Result<()> {
-    // A lone product with a weight must give each row the bits that it has alone, which only `few_rows` does.
-    let is_small = small::suits(cpu.isa, &batch);
-    if tiny::suits(batch.sizes()) && !(is_small && batch.sizes()[2] >= small::FEWEST_COLUMNS && batch.count() > 1) {
+    let ([rows, _, columns], is_small) = (batch.sizes(), small::suits(cpu.isa, &batch));
+    // A lone product with a weight must give each row the bits that it has alone, so `small` goes first only in a batch.
+    let are_many_small = is_small && batch.count() > 1;
+    let (beats_tiny, beats_few_rows) = (are_many_small && columns >= small::FEWEST_COLUMNS, are_many_small && rows > 1);
+    if tiny::suits(batch.sizes()) && !beats_tiny {
         tiny::run(cpu, batch)
-    } else if few_rows::suits(batch.left, batch.right) && !(is_small && batch.count() > 1 && batch.sizes()[0] > 1) {
+    } else if few_rows::suits(batch.left, batch.right) && !beats_few_rows {
         few_rows::run(cpu, batch)
     } else if is_small {
         small::run(cpu, batch)

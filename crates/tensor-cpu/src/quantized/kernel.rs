@@ -25,7 +25,9 @@ fn enter<D: Dots, const F: usize>(panel: &[u8], inputs: &[Run], sums: &mut [[f32
     D::vectorize(
         #[inline(always)]
         || {
-            if let [sums] = sums {
+            if const { D::Floats::LANES > 1 }
+                && let [sums] = sums
+            {
                 // A local copy of a known length stays in registers.
                 let mut only = [*sums];
                 accumulate::<D, F>(panel, inputs, &mut only);

@@ -210,7 +210,7 @@ impl<T: Number> Fold<T> {
 }
 
 #[inline(always)]
-pub(super) fn beats<T: Number>(max: bool, value: T, other: T) -> bool {
+pub(crate) fn beats<T: Number>(max: bool, value: T, other: T) -> bool {
     !other.is_nan() & (value.is_nan() | if max { value > other } else { value < other })
 }
 

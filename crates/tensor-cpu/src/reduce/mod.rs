@@ -12,10 +12,11 @@ mod tests;
 
 use bytemuck::cast_slice_mut;
 use fold::Fold;
-pub(crate) use fold::Number;
+pub(crate) use fold::{Number, beats};
 use narrow::NarrowExtremes;
 use pass::Extent;
 use tensor_core::backend::{Class, Layout, PerDim, Program, ReduceOp, Reductions, View, ViewMut};
+use tensor_core::internal::sort_indices;
 use tensor_core::{DType, Result};
 
 use crate::Cpu;
@@ -72,7 +73,7 @@ impl Reductions for Cpu {
 fn arrange(program: &Program, input: &View<'_>, dims: u64) -> (PerDim, Extent) {
     let (layout, is_plain) = (input.layout, program.instructions.len() == 1 && input.dtype == program.class.dtype());
     let mut natural = if is_plain { memory_order(layout) } else { (0..layout.rank()).collect() };
-    natural.sort_by_key(|&dim| layout.dims()[dim] != 1);
+    sort_indices(&mut natural, |dim| layout.dims()[dim] != 1);
     let is_reduced = |dim: &usize| dims >> dim & 1 == 1;
     let size = |dims: &[usize]| dims.iter().map(|&dim| layout.dims()[dim]).product::<usize>();
 

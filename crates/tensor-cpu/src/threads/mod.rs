@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 pub(crate) use disjoint::Disjoint;
-pub(crate) use seats::MOVE_THREADS;
+use smallvec::SmallVec;
 use team::Team;
 use tensor_core::backend::lock;
 use tensor_core::{Error, Result};
@@ -27,15 +27,24 @@ pub(crate) fn pieces(range: Range<usize>, step: usize) -> impl Iterator<Item = R
     })
 }
 
+/// A trait object, so that the code that cuts the chunks is not compiled again for each kernel.
+type ChunksTask<'a, T, const N: usize> = dyn Fn(usize, [&mut [T]; N]) + Sync + 'a;
+
 /// The calling thread and its workers, which start at the first loop that can use them.
 pub(crate) struct Threads {
     count: usize,
+    may_move: bool,
     team: OnceLock<Team>,
 }
 
 impl Threads {
     pub fn new(count: usize) -> Threads {
-        Threads { count, team: OnceLock::new() }
+        Threads { count, may_move: true, team: OnceLock::new() }
+    }
+
+    /// Whether a worker may leave a core that another of these threads is on.
+    pub fn with_moves(self, may_move: bool) -> Threads {
+        Threads { may_move, ..self }
     }
 
     /// For choices that change no bit of a result.
@@ -52,6 +61,10 @@ impl Threads {
 
     /// As [`Threads::for_each`]. All tasks run, and the error is that of the first one that failed.
     pub fn try_for_each(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        self.try_run(tasks, &task)
+    }
+
+    fn try_run(&self, tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
         let first = Mutex::new(None::<(usize, Error)>);
         self.for_each(tasks, |index| {
             if let Err(error) = task(index) {
@@ -64,6 +77,25 @@ impl Threads {
         first.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
     }
 
+    /// As [`Threads::for_each`], lending each task a workspace. All are made before any task runs.
+    pub fn for_each_with<W: Send>(
+        &self,
+        tasks: usize,
+        workspace: &dyn Fn() -> Result<W>,
+        task: &(dyn Fn(usize, &mut W) + Sync),
+    ) -> Result<()> {
+        if tasks == 1 {
+            return workspace().map(|mut workspace| task(0, &mut workspace));
+        }
+        let idle = Mutex::new((0..tasks.min(self.count)).map(|_| workspace()).collect::<Result<SmallVec<[W; 4]>>>()?);
+        self.for_each(tasks, |index| {
+            let mut workspace = lock(&idle).pop().expect("no more tasks run at once than there are threads");
+            task(index, &mut workspace);
+            lock(&idle).push(workspace);
+        });
+        Ok(())
+    }
+
     /// Runs `task` on `0..length`, cut into ranges of `step`.
     #[inline]
     pub fn for_each_range(&self, length: usize, step: usize, task: impl Fn(Range<usize>) + Sync) {
@@ -73,18 +105,27 @@ impl Threads {
     /// Runs `task(index, chunk)` on each of `data.chunks_mut(step)`.
     #[inline]
     pub fn for_each_chunk<T: Send>(&self, data: &mut [T], step: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-        self.for_each_chunks(data.len().div_ceil(step), [(data, step)], |index, [chunk]| task(index, chunk));
+        self.run_chunks(data.len().div_ceil(step), [(data, step)], &|index, [chunk]| task(index, chunk));
     }
 
     /// Runs `task(index, chunks)` for `0..tasks`, with chunk `index` of each `(slice, step)`. A slice may end early,
     /// or be empty, and then so do its chunks.
     #[inline]
-    #[allow(unsafe_code)]
     pub fn for_each_chunks<T: Send, const N: usize>(
         &self,
         tasks: usize,
         outputs: [(&mut [T], usize); N],
         task: impl Fn(usize, [&mut [T]; N]) + Sync,
+    ) {
+        self.run_chunks(tasks, outputs, &task);
+    }
+
+    #[allow(unsafe_code)]
+    fn run_chunks<T: Send, const N: usize>(
+        &self,
+        tasks: usize,
+        outputs: [(&mut [T], usize); N],
+        task: &ChunksTask<'_, T, N>,
     ) {
         let outputs = outputs.map(|(data, step)| (data.len(), step, Disjoint::new(data)));
         self.for_each(tasks, |index| {
@@ -112,7 +153,9 @@ impl Threads {
     }
 
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        let shared = tasks > 1 && self.count > 1 && self.team.get_or_init(|| Team::new(self.count)).run(tasks, task);
+        let shared = tasks > 1
+            && self.count > 1
+            && self.team.get_or_init(|| Team::new(self.count, self.may_move)).run(tasks, task);
         if !shared {
             (0..tasks).for_each(task);
         }

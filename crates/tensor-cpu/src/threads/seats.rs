@@ -6,23 +6,17 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tensor_core::backend::switch;
-
 /// The processor on which each member last began a job.
 #[derive(Default)]
 pub(super) struct Seats(Box<[AtomicUsize]>);
 
 const UNKNOWN: usize = usize::MAX;
 
-/// The variable whose value 0 leaves every thread where the system puts it.
-pub(crate) const MOVE_THREADS: &str = "TENSOR_MOVE_THREADS";
-
 impl Seats {
-    pub fn new(members: usize) -> Seats {
+    pub fn new(members: usize, may_move: bool) -> Seats {
         // With more threads than processors some must share.
         let has_room = std::thread::available_parallelism().is_ok_and(|count| count.get() >= members);
-        let may_move = has_room && !matches!(switch(MOVE_THREADS), Ok(Some(false)));
-        Seats((0..if may_move { members } else { 0 }).map(|_| AtomicUsize::new(UNKNOWN)).collect())
+        Seats((0..if may_move && has_room { members } else { 0 }).map(|_| AtomicUsize::new(UNKNOWN)).collect())
     }
 
     /// Notes where this thread is. A worker that meets an earlier member there moves on; member 0, the caller's own

@@ -58,9 +58,9 @@ struct Job {
 
 impl Team {
     /// If the system refuses a thread, the others do its share.
-    pub fn new(threads: usize) -> Team {
+    pub fn new(threads: usize, may_move: bool) -> Team {
         let shares = (0..threads).map(|_| Padded::default()).collect();
-        let shared = Arc::new(Shared { shares, seats: Seats::new(threads), ..Shared::default() });
+        let shared = Arc::new(Shared { shares, seats: Seats::new(threads, may_move), ..Shared::default() });
         let spawn = |member| {
             let shared = Arc::clone(&shared);
             thread::Builder::new().name(format!("tensor-cpu-{member}")).spawn(move || shared.serve(member)).ok()

@@ -51,11 +51,10 @@ pub fn save_gguf(path: impl AsRef<Path>, dict: &StateDict, metadata: &BTreeMap<S
 }
 
 pub fn write(sink: &mut dyn Write, dict: &StateDict, typed: &Metadata) -> Result<()> {
-    let strings: Metadata = dict.metadata().iter().map(|(key, text)| (key.clone(), text.as_str().into())).collect();
+    let (mut strings, mut metadata) = (Metadata::new(), BTreeMap::<&String, &GgufValue>::new());
+    strings.extend(dict.metadata().iter().map(|(key, text)| (key.clone(), text.as_str().into())));
     let alignment = alignment(if typed.contains_key("general.alignment") { typed } else { &strings })?;
-    let mut metadata: BTreeMap<_, _> = strings.iter().collect();
-    metadata.extend(typed);
-    metadata.retain(|key, _| !SPLIT_KEYS.contains(&key.as_str()));
+    metadata.extend(strings.iter().chain(typed).filter(|(key, _)| !SPLIT_KEYS.contains(&key.as_str())));
     limits::check_gguf_counts(dict.len(), metadata.len())?;
 
     let mut header = [MAGIC, &VERSION.to_le_bytes()].concat();

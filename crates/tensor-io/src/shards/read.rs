@@ -1,6 +1,6 @@
 //! Opens the shards that an index names, as one catalog.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::path::{Component, Path};
 
 use tensor_core::internal::bail;
@@ -41,7 +41,7 @@ pub fn open(index: &Index, path: &Path, opener: Opener<'_>) -> Result<(Opened<'s
 
 /// Where a name is in several shards, the index decides.
 fn merge(index: &Index, shards: Vec<(&str, Opened<'static>)>) -> Result<Opened<'static>> {
-    let mut placed = BTreeSet::new();
+    let mut placed = HashSet::new();
     for (file, Opened { catalog, .. }) in &shards {
         let names = catalog.tensors.keys().chain(catalog.unreadable.keys());
         placed.extend(

@@ -59,8 +59,10 @@ fn save(path: &Path, dict: &StateDict, shard_bytes: usize) -> Result<()> {
         beside_link.iter().for_each(|folder| made.link(&home.path(file), folder.path(file)));
     }
     durable::sync_folder(folder_of(&target));
-    let weight_map: BTreeMap<_, _> =
-        shards.iter().zip(&files).flat_map(|(shard, file)| shard.names().map(move |name| (name, file))).collect();
+    let mut weight_map = BTreeMap::new();
+    for (shard, file) in shards.iter().zip(&files) {
+        weight_map.extend(shard.names().map(|name| (name.to_owned(), file.clone())));
+    }
     let index = serde_json::json!({ "metadata": { "total_size": total_size }, "weight_map": weight_map });
     replace(&target, |mut file| Ok(file.write_all(&json::encode(&index)?)?))?;
     made.paths.clear();

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 
+use tensor_core::internal::sort_indices;
 use tensor_core::internal::{bail, ensure};
 use tensor_core::{Result, Rng};
 
@@ -115,7 +116,7 @@ impl Plan {
 
     /// The batches that the shards take at one step are grouped as one, so that no rank waits for another.
     fn group_by_length(&self, order: &mut [usize], lengths: &[usize], rng: &mut Rng) {
-        let longest_first = |pool: &mut [usize]| pool.sort_by_key(|&sample| Reverse(lengths[sample]));
+        let longest_first = |pool: &mut [usize]| sort_indices(pool, |sample| Reverse(lengths[sample]));
         let (full_batches, step) =
             (self.samples_per_shard() / self.batch_size, self.batch_size.saturating_mul(self.shards));
         if self.seed.is_none() && self.weights.is_none() {

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 
 use tensor_core::internal::ensure;
+use tensor_core::internal::sort_indices;
 use tensor_core::{Result, StateDict};
 
 use crate::Param;
@@ -61,7 +62,7 @@ fn positions_by_name(params: &[&Param], dict: &StateDict) -> Option<Vec<usize>> 
 /// For each, how many of its shape were made before it.
 fn ranks(params: &[&Param]) -> Vec<usize> {
     let mut by_age: Vec<usize> = (0..params.len()).collect();
-    by_age.sort_unstable_by_key(|&position| params[position].id());
+    sort_indices(&mut by_age, |position| params[position].id());
     let (mut ranks, mut older) = (vec![0; params.len()], HashMap::new());
     for position in by_age {
         let count = older.entry(params[position].shape()).or_insert(0);

@@ -7,6 +7,7 @@ use crate::args::Arg;
 use crate::error::Result;
 use crate::formula::Expr;
 use crate::pointwise::{Signature, pointwise};
+use crate::sort_indices::sort_indices;
 use crate::{DType, Tensor};
 
 #[derive(Clone, Copy)]
@@ -43,7 +44,7 @@ pub(in crate::ops) fn function(name: &str, z: &Tensor) -> Result<Tensor> {
 /// Works in the order of memory: a spectrogram is a transposed view, and is read much faster so.
 fn abs(z: &Tensor) -> Result<Tensor> {
     let mut order: Vec<usize> = (0..z.rank()).collect();
-    order.sort_by_key(|&dim| std::cmp::Reverse(z.strides()[dim]));
+    sort_indices(&mut order, |dim| std::cmp::Reverse(z.strides()[dim]));
     let z = z.permute(&order)?;
     z.real()?.hypot(z.imag()?)?.movedim(Vec::from_iter(0..order.len()), order)
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use tensor_core::internal::sort_indices;
 use tensor_core::internal::{bail, ensure};
 use tensor_core::{Result, Tensor};
 
@@ -43,7 +44,7 @@ impl Packing {
             return Ok(Packing { steps, batch, batch_first, batch_sizes, indices: None });
         };
         let mut order: Vec<usize> = (0..batch).collect();
-        order.sort_by_key(|&sequence| Reverse(lengths[sequence]));
+        sort_indices(&mut order, |sequence| Reverse(lengths[sequence]));
         let reaching = |step| order.partition_point(|&sequence| lengths[sequence] > step);
         let batch_sizes: Arc<[usize]> = (0..lengths[order[0]]).map(reaching).collect();
         let place = move |step, sequence| if batch_first { sequence * steps + step } else { step * batch + sequence };
