@@ -10,8 +10,7 @@ use std::io::Write;
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tensor_core::internal::sort_indices;
-use tensor_core::internal::{bail, ensure};
+use tensor_core::internal::{bail, ensure, sort_indices};
 use tensor_core::{DType, Result, StateDict};
 
 use crate::catalog::{Entries, Opened};

@@ -25,6 +25,7 @@ fn enter<D: Dots, const F: usize>(panel: &[u8], inputs: &[Run], sums: &mut [[f32
     D::vectorize(
         #[inline(always)]
         || {
+            // Without vectors a second copy of the loop is not worth its time in the build.
             if const { D::Floats::LANES > 1 }
                 && let [sums] = sums
             {

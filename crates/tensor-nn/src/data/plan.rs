@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 
-use tensor_core::internal::sort_indices;
-use tensor_core::internal::{bail, ensure};
+use tensor_core::internal::{bail, ensure, sort_indices};
 use tensor_core::{Result, Rng};
 
 /// Shuffled samples are sorted by length within pools of a quarter of the epoch, so that each epoch has other batches.

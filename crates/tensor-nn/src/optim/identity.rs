@@ -6,8 +6,7 @@
 
 use std::collections::HashMap;
 
-use tensor_core::internal::ensure;
-use tensor_core::internal::sort_indices;
+use tensor_core::internal::{ensure, sort_indices};
 use tensor_core::{Result, StateDict};
 
 use crate::Param;

@@ -73,11 +73,11 @@ const fn splitter(names: &'static [&'static str], patterns: &'static [&'static s
     Splitter { names, patterns, is_like_llama3: false }
 }
 
-/// A file is written with the first name.
 /// Mistral's.
 pub(crate) const TEKKEN: Splitter =
     Splitter { is_like_llama3: true, ..splitter(&["tekken"], &[cased_words_with!("", r"\p{N}")]) };
 
+/// A file is written with the first name.
 pub(super) static SPLITTERS: [Splitter; 13] = [
     splitter(&["gpt-2", "mpt", "olmo", "phi-2"], &[GPT2]),
     splitter(&["smollm", "starcoder", "refact", "command-r", "exaone"], &[DIGIT, GPT2]),

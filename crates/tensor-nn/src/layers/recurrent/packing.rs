@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use tensor_core::internal::sort_indices;
-use tensor_core::internal::{bail, ensure};
+use tensor_core::internal::{bail, ensure, sort_indices};
 use tensor_core::{Result, Tensor};
 
 pub(super) struct Packing {
